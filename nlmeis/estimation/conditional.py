@@ -130,7 +130,7 @@ def true_curvature(
 
 
 @cache
-def _scattered(dim: int, count: int) -> np.ndarray:
+def scattered_effects(dim: int, count: int) -> np.ndarray:
     """Fixed points (d, count) that cover the population, from its centre to far out."""
     from scipy.special import ndtri
 
@@ -140,7 +140,7 @@ def _scattered(dim: int, count: int) -> np.ndarray:
 
 def _best_scattered(cohort: Cohort, position: Position, units: np.ndarray, count: int) -> np.ndarray:
     """Each unit's best of some fixed points."""
-    z = np.broadcast_to(_scattered(cohort.dim, count), (len(units), cohort.dim, count))
+    z = np.broadcast_to(scattered_effects(cohort.dim, count), (len(units), cohort.dim, count))
     values = cohort.log_integrand(position.x, units, z, position.tolerance) - 0.5 * (z[0] ** 2).sum(axis=0)
     return z[0].T[np.nan_to_num(values, nan=-np.inf).argmax(axis=1)]
 
@@ -159,7 +159,7 @@ def find_modes(cohort: Cohort, position: Position, starts: np.ndarray, precision
         hopeless = modes.value.reshape(len(cohort.subjects), -1).max(axis=1) == -np.inf
         if hopeless.any():
             unit = int(hopeless.argmax()) * cohort.roles.classes
-            raise cohort.undefined(x, unit, _scattered(cohort.dim, 64), tolerance)
+            raise cohort.undefined(x, unit, scattered_effects(cohort.dim, 64), tolerance)
     return modes
 
 

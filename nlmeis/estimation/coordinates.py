@@ -19,7 +19,7 @@ class Coordinates:
         self.free = np.array([i for i, p in enumerate(spec.parameters) if not p.fixed], np.int64)
         self.lower = np.array([p.lower for p in spec.parameters])
         self.upper = np.array([p.upper for p in spec.parameters])
-        self._sds = np.array([spec.position(effect.sd.name) for effect in spec.effects], np.int64)
+        self.sd_places = np.array([spec.position(effect.sd.name) for effect in spec.effects], np.int64)
         pairs = {
             frozenset(pair): spec.position(correlation_name(*pair))
             for group in spec.groups
@@ -40,19 +40,19 @@ class Coordinates:
         ]
         self.angles = [k for _, _, k in self._correlations if not spec.parameters[k].fixed]
         self.lower[self.angles], self.upper[self.angles] = -np.pi / 2, np.pi / 2
-        self.pattern = np.eye(len(self._sds), dtype=bool)  # where the Cholesky factor can be non-zero
+        self.pattern = np.eye(len(self.sd_places), dtype=bool)  # where the Cholesky factor can be non-zero
         for row, column, _ in self._correlations:
             self.pattern[row, column] = True
         # Beyond a bound of these lies a mirror image of the inside: see `folded`.
         held = [spec.parameters[k].init for _, _, k in self._correlations if k not in self.angles]
         used = [spec.position(node.value.name) for node in spec.nodes if node.op == "param"]
         self.mirrored = np.zeros(len(self.names), bool)
-        self.mirrored[self._sds] = not any(held)
+        self.mirrored[self.sd_places] = not any(held)
         self.mirrored &= (self.lower == 0) & (self.upper == np.inf) & ~np.isin(range(len(self.names)), used)
         self.mirrored[self.angles] = not held
 
     def sds(self, x: np.ndarray) -> np.ndarray:
-        return x[..., self._sds]
+        return x[..., self.sd_places]
 
     def cholesky(self, x: np.ndarray, invertible: bool = False) -> np.ndarray:
         """The effects' Cholesky factor for points (..., parameters). `invertible` takes an sd of 0 as 1."""
@@ -98,7 +98,7 @@ class Coordinates:
             return x
         rows = self._unit_rows(x, self.angles) * np.copysign(1.0, self.sds(x))[np.argsort(self._places), None]
         x = self._with_angles(x.copy(), rows * np.copysign(1.0, np.diag(rows)))
-        x[self._sds] = np.abs(self.sds(x))
+        x[self.sd_places] = np.abs(self.sds(x))
         return x
 
     def _with_angles(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from .exact import Exact
 from .integrator import Integrator
 from .optimizer import Optimizer
 from .quadrature import Quadrature
-from .search import search
+from .search import Search
 from .settings import Settings
 from .study import Study
 from .workers import Workers
@@ -102,7 +102,7 @@ class Problem:
     def _estimate(self, integrator: Integrator, optimizer: Optimizer, optimize: bool) -> Estimate:
         coordinates = self.design.coordinates
         if optimize:
-            point, near = search(optimizer, integrator)
+            point, near = Search(optimizer, integrator).run()
             x = optimizer.stepped(point) if near else point.x
         else:
             x = optimizer.best

@@ -33,15 +33,28 @@ class Quadratic:
         """A large change: the parameter's own size, unless the data show that it is far too small."""
         spread, bend = np.diag(self.sums.outer), np.diag(self.sums.hessian)
         # The likelihood is convex in an sd that is too small. Elsewhere, the subjects' gradients agree.
-        shown = np.where(self.mirrored, bend, np.where(self.sums.gradient**2 > 4 * spread, spread, 0.0))
+        agreed = (self.sums.gradient**2 > 4 * spread) | self._regular
+        shown = np.where(self.mirrored, bend, np.where(agreed, spread, 0.0))
         error = np.where(shown > 1e-40, np.maximum(shown, 1e-40) ** -0.5, 0.0)
         return np.minimum(np.maximum(self.size, error), self.upper - self.lower)
+
+    @cached_property
+    def _regular(self) -> np.ndarray:
+        """The curvature matches the spread of the subjects' gradients, as it does not on a plateau."""
+        spread, curvature = np.diag(self.sums.outer), -np.diag(self.sums.hessian)
+        return (curvature < 10 * spread) & (spread < 10 * curvature) & ~self.mirrored
 
     @cached_property
     def room(self) -> np.ndarray:
         """About the distance to the nearer bound."""
         with np.errstate(divide="ignore"):
             return 1 / (1 / (self.x - self.lower) + 1 / (self.upper - self.x))
+
+    @cached_property
+    def pull_to_bound(self) -> np.ndarray:
+        """The gain from cutting the way to the nearer bound by a factor of e."""
+        toward = np.where(self.x - self.lower < 2 * self.room, -1.0, 1.0)
+        return np.where(self.room < np.inf, self.room, 0.0) * toward * self.sums.gradient
 
     @cached_property
     def _curved(self) -> np.ndarray:
@@ -219,6 +232,13 @@ class Quadratic:
             named |= (inflation > 1e3) & (inflation > (5 * self.natural * self.scale) ** 2)
         return named
 
+    @cached_property
+    def adrift(self) -> np.ndarray:
+        """On a plateau or a ridge, where steps from derivatives may never find the way up."""
+        variance = np.abs(np.diag(self.covariance))
+        on_ridge = (variance * self.scale**2 > 30) & (variance > (0.3 * self.size) ** 2)
+        return (self.unidentified | on_ridge) & ~self.mirrored
+
     def covariance_given(self, held: np.ndarray) -> np.ndarray:
         """The inverse information with the `held` parameters and the flat directions kept still."""
         loose = ~held & ~self._uninformed
@@ -244,7 +264,7 @@ class Quadratic:
     @cached_property
     def _reach(self) -> np.ndarray:
         # Right at a bound, a standard error is no long way.
-        linear = np.maximum(10 * self.room, np.minimum(1 / self.scale, 100 * self.room))
+        linear = np.maximum(10 * self.room, np.minimum(1 / self.scale, np.where(self._regular, np.inf, 100 * self.room)))
         return np.minimum(self.natural, np.where(self._curved, self.room, linear))
 
     def step(self, radius: float) -> np.ndarray:

@@ -81,14 +81,18 @@ class Optimizer:
             point = objective(start, steps, point)
         return point
 
+    def sliding(self, point: Point) -> np.ndarray:
+        """The parameters for which every halving of the way to a bound gains about as much as the last."""
+        quadratic = self.quadratic(point)
+        straight = quadratic.room**2 * np.diag(quadratic.information) < 0.3 * quadratic.pull_to_bound
+        return (quadratic.pull_to_bound > 0.3) & straight | self.vanishing(point)
+
     def vanishing(self, point: Point, room_before: np.ndarray | None = None) -> np.ndarray:
-        """The parameters that are all but at a bound, and whose every halving of the way still gains."""
-        room = self.quadratic(point).room
-        toward = np.where(point.x[self._free] - self._lower < 2 * room, -1.0, 1.0) * point.sums.gradient
+        """The parameters that are all but at a bound, and still gain by going on."""
+        quadratic = self.quadratic(point)
         # A start may be off by any factor; a point that a search has found is not.
-        return (room < (1e-10 * self._first_room if room_before is None else 1e-3 * room_before)) & (
-            room * toward > 0.3
-        )
+        least = 1e-10 * self._first_room if room_before is None else 1e-3 * room_before
+        return (quadratic.room < least) & (quadratic.pull_to_bound > 0.3)
 
     def placed(self, point: Point, free: np.ndarray) -> np.ndarray:
         x = point.x.copy()

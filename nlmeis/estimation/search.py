@@ -1,95 +1,130 @@
 """Getting near the maximum with a cheap objective, and out of the traps that poor starting values set.
 
-Those are a bound or a plateau that hides better values, the other maxima of a compartment model, and
-a spike of infinite likelihood where an error's sd vanishes.
+Those are a bound, plateau or ridge that hides better values, the other maxima of a compartment model,
+and a spike of infinite likelihood where an error's sd vanishes.
 """
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 
 from .cohort import Cohort, Undefined
 from .integrator import Integrator
 from .optimizer import Optimizer, Point
-from .restarts import flip_flop_twins, shorter_delays
+from .restarts import flip_flop_twins, scattered_starts, shorter_delays
 from .rounds import Round
 
 _CLEARLY = 2.0  # better, in log likelihood
 _MOST_SUSPECTS = 8
+_HOPELESS = 25.0  # the gain per row that residuals of ten sds leave
+_SCATTERED_CLIMBS = 2
 
 
-def search(optimizer: Optimizer, integrator: Integrator) -> tuple[Point, bool]:
-    """The best point found, and whether it is near a maximum."""
-    enough = 0.5 + 0.001 * integrator.subjects
+class Found(NamedTuple):
+    point: Point
+    near: bool  # a maximum
 
-    def climbed(x: np.ndarray) -> tuple[Point, bool]:
-        point = _widened(optimizer, integrator, x)
-        for better in _better_probe(optimizer, integrator, point):  # steps from a plateau lead anywhere
-            point = _widened(optimizer, integrator, better)
-        return optimizer.climb("search", integrator.search, point, enough, 200)
 
-    start = optimizer.best
-    point, reached = climbed(start)
-    for factor in (10, 100, None):
-        vanishing = optimizer.vanishing(point)
-        if not vanishing.any():
-            break
-        if factor is None:
-            raise spike(integrator, point, vanishing)
-        free, quadratic = start[optimizer.coordinates.free], optimizer.quadratic(point)
-        wider = np.minimum(
-            quadratic.lower + factor * (free - quadratic.lower), 0.5 * (free + quadratic.upper)
-        )
-        point, reached = climbed(optimizer.placed(point, np.where(vanishing, wider, quadratic.x)))
+class Search:
+    def __init__(self, optimizer: Optimizer, integrator: Integrator) -> None:
+        self._optimizer, self._integrator, self._start = optimizer, integrator, optimizer.best
+        self._design, self._roles = integrator.study.design, integrator.study.roles
+        self._rows = self._design.events.scored.sum()
 
-    design, direct = integrator.study.design, optimizer.coordinates.free[integrator.study.roles.direct]
-    # A lag or duration without an effect has a local maximum between any two sample times.
-    restarts = [x for x in shorter_delays(design, start) if (x != start)[direct].any()]
-    for _ in range(3):
-        probes = _better_probe(optimizer, integrator, point)
-        restarts, candidates = [], [*probes, *flip_flop_twins(design, point.x), *restarts]
-        for x in candidates:
-            try:
-                other = climbed(x)
-            except Undefined:
-                continue
-            if other[0].sums.llf > point.sums.llf + _CLEARLY and not optimizer.vanishing(other[0]).any():
-                point, reached = other
+    def run(self) -> Found:
+        """The best point that climbs from the start, and from the ways out of each trap, can find."""
+        optimizer, start = self._optimizer, self._start
+        point = optimizer.begin(self._integrator.search, start)
+        if optimizer.quadratic(point).gain > _HOPELESS * self._rows:
+            start = next(self._scattered, start)
+        best = self._off_spikes(start, self._climbed(start, point if (start == self._start).all() else None))
+        # A lag or duration without an effect has a local maximum between any two sample times.
+        direct = optimizer.coordinates.free[self._roles.direct]
+        delays = (x for x in shorter_delays(self._design, start) if (x != start)[direct].any())
+        for _ in range(3):
+            better = self._first_better(best, chain(self._ways_out(best), delays))
+            if better is None:
                 break
-        else:
-            break
-    optimizer.best = point.x
-    return point, reached
+            best = better
+        optimizer.best = best.point.x
+        return best
 
+    @cached_property
+    def _scattered(self) -> Iterator[np.ndarray]:
+        return iter(scattered_starts(self._integrator, self._start))
 
-def _widened(optimizer: Optimizer, integrator: Integrator, x: np.ndarray) -> Point:
-    """The first point, after raising an error's sd that is so small that each integrand is a needle."""
-    roles, rows = integrator.study.roles, integrator.study.design.events.scored.sum()
-    for _ in range(8):
-        point = optimizer.begin(integrator.search, x)
-        quadratic = optimizer.quadratic(point)
-        spread = np.isin(np.arange(len(quadratic.x)), roles.direct[: roles.still])
-        spread &= (quadratic.lower == 0) & (quadratic.upper == np.inf)
-        # An sd's gradient gives the mean square of the standardized residuals.
-        squares = np.where(spread, quadratic.x * point.sums.gradient / rows, 0.0)
-        if squares.max(initial=0.0) < 100:
-            break
-        x = optimizer.placed(point, quadratic.x * np.sqrt(np.maximum(squares, 1.0)))
-    return point
+    def _ways_out(self, found: Found) -> Iterator[np.ndarray]:
+        yield from self._better_probe(found.point)
+        yield from flip_flop_twins(self._design, found.point.x)
+        if self._optimizer.quadratic(found.point).adrift.any():
+            yield from islice((x for x in self._scattered if (x != self._start).any()), _SCATTERED_CLIMBS)
 
+    def _first_better(self, best: Found, starts: Iterator[np.ndarray]) -> Found | None:
+        for x in starts:
+            with suppress(Undefined):
+                other = self._climbed(x)
+                higher = other.point.sums.llf > best.point.sums.llf + _CLEARLY
+                if higher and not self._optimizer.sliding(other.point).any():
+                    return other
+        return None
 
-def _better_probe(optimizer: Optimizer, integrator: Integrator, point: Point) -> list[np.ndarray]:
-    """A far value of one stuck parameter that is clearly better, if there is one."""
-    quadratic = optimizer.quadratic(point)
-    stuck = quadratic.at_bound | (quadratic.scale * quadratic.size < 0.3)
-    tries = [quadratic.x + share * step for step in quadratic.steps_along_flat() for share in (1, 3)]
-    for j in np.flatnonzero(stuck)[:_MOST_SUSPECTS]:
-        here, inward = quadratic.x[j], np.sign(quadratic.upper[j] - quadratic.x[j] - quadratic.room[j] * 2)
-        away = here + (inward or 1) * quadratic.natural[j] * np.array([0.5, 3.0])
-        for value in away if quadratic.at_bound[j] else here * np.array([0.1, 0.3, 3.0, 1e2, 1e4]):
-            tries.append(np.where(np.arange(len(stuck)) == j, value, quadratic.x))
-    probes = [optimizer.placed(point, x) for x in tries if quadratic.inside(x)]
-    values = [integrator.rough_llf(x, point) for x in probes]
-    better = probes and max(values) > point.sums.llf + _CLEARLY
-    return [probes[int(np.argmax(values))]] if better else []
+    def _climbed(self, x: np.ndarray, first: Point | None = None) -> Found:
+        point = self._widened(x, first)
+        for better in self._better_probe(point):  # steps from a plateau lead anywhere
+            point = self._widened(better)
+        enough = 0.5 + 0.001 * self._integrator.subjects
+        return Found(*self._optimizer.climb("search", self._integrator.search, point, enough, 200))
+
+    def _off_spikes(self, start: np.ndarray, found: Found) -> Found:
+        """While an error's sd slides to its bound, start it wider."""
+        optimizer, free = self._optimizer, start[self._optimizer.coordinates.free]
+        for factor in (10, 100):
+            sliding, quadratic = optimizer.sliding(found.point), optimizer.quadratic(found.point)
+            if not sliding.any():
+                break
+            wider = np.minimum(
+                quadratic.lower + factor * (free - quadratic.lower), 0.5 * (free + quadratic.upper)
+            )
+            found = self._climbed(optimizer.placed(found.point, np.where(sliding, wider, quadratic.x)))
+        if (vanishing := optimizer.vanishing(found.point)).any():
+            raise spike(self._integrator, found.point, vanishing)
+        return found
+
+    def _widened(self, x: np.ndarray, first: Point | None = None) -> Point:
+        """The first point, after raising an error's sd that is so small that each integrand is a needle."""
+        optimizer, roles = self._optimizer, self._roles
+        point = first or optimizer.begin(self._integrator.search, x)
+        for _ in range(7):
+            quadratic = optimizer.quadratic(point)
+            spread = np.isin(np.arange(len(quadratic.x)), roles.direct[: roles.still])
+            spread &= (quadratic.lower == 0) & (quadratic.upper == np.inf)
+            # An sd's gradient gives the mean square of the standardized residuals.
+            squares = np.where(spread, quadratic.x * point.sums.gradient / self._rows, 0.0)
+            if squares.max(initial=0.0) < 100:
+                break
+            x = optimizer.placed(point, quadratic.x * np.sqrt(np.maximum(squares, 1.0)))
+            point = optimizer.begin(self._integrator.search, x)
+        return point
+
+    def _better_probe(self, point: Point) -> list[np.ndarray]:
+        """A far value of one stuck parameter that is clearly better, if there is one."""
+        quadratic = self._optimizer.quadratic(point)
+        stuck = quadratic.at_bound | (quadratic.scale * quadratic.size < 0.3)
+        tries = [quadratic.x + share * step for step in quadratic.steps_along_flat() for share in (1, 3)]
+        for j in np.flatnonzero(stuck)[:_MOST_SUSPECTS]:
+            here = quadratic.x[j]
+            inward = np.sign(quadratic.upper[j] - here - quadratic.room[j] * 2) or 1
+            away = here + inward * quadratic.natural[j] * np.array([0.5, 3.0])
+            for value in away if quadratic.at_bound[j] else here * np.array([0.1, 0.3, 3.0, 1e2, 1e4]):
+                tries.append(np.where(np.arange(len(stuck)) == j, value, quadratic.x))
+        probes = [self._optimizer.placed(point, x) for x in tries if quadratic.inside(x)]
+        values = [self._integrator.rough_llf(x, point) for x in probes]
+        better = probes and max(values) > point.sums.llf + _CLEARLY
+        return [probes[int(np.argmax(values))]] if better else []
 
 
 def _densest(cohort: Cohort, state: Round) -> tuple[Round, tuple[float, int]]:
