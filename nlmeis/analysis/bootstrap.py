@@ -8,17 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..arguments import whole_number
+from ..arguments import probability, whole_number
 from ..data.names import fold, standard_name, suggestion
 from ..errors import DataError, ModelError
 from ..estimation.cluster import gathered
 from ..estimation.design import Design
 from ..kernels.runner import ranges
 from ..results.results import Results
+from ..results.summary import estimates_table
 from ..sampling.checks import seeded
 from ..sampling.streams import stream
 from ..simulation.simulate import MAX_REPLICATES
-from .refitting import at_precision, check_alpha, free_names, printed, refit
+from .refitting import at_precision, printed, refit
 
 _NEW_ID = "bootstrap subject"
 
@@ -42,7 +43,7 @@ class Bootstrap:
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Percentile intervals, in columns 0 and 1."""
-        check_alpha(alpha)
+        probability("alpha", alpha)
         # The k-th of n values stands at k / (n + 1). The usual rule gives intervals that are too short.
         limits = {
             name: np.quantile(values.dropna(), [alpha / 2, 1 - alpha / 2], method="weibull")
@@ -52,8 +53,7 @@ class Bootstrap:
         return pd.DataFrame(limits, [0, 1], self.params.index, float).T
 
     def __repr__(self) -> str:
-        limits = self.conf_int().set_axis(["2.5%", "97.5%"], axis=1)
-        table = pd.DataFrame({"estimate": self.params, "std err": self.bse}).join(limits)
+        table = estimates_table(self.params, self.bse, self.conf_int())
         missing = self.estimates.isna().sum() - len(self.failures)
         for label, numbers in (("at a bound", self.at_bound.sum()), ("not identified", missing)):
             if numbers.any():
@@ -85,7 +85,7 @@ def bootstrap(
     label = "bootstrap" if progress else None
     found = gathered(partial(_replicate, fit, subjects), keys, client, threads, label)
     values, at_bound, failures = zip(*found, strict=True)
-    names = free_names(fit)
+    names = fit.spec.free_names
     estimates = pd.DataFrame(list(values), index, names, float)
     # A warm start would hold these still, and make them look well known.
     estimates[fit.unidentified] = np.nan

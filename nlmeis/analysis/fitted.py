@@ -8,20 +8,22 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from ..arguments import probability
 from ..data.names import suggestion
 from ..errors import DataError, ModelError
 from ..estimation.design import Design
 from ..estimation.estimate import Problem
 from ..estimation.evaluation import Evaluation
-from ..estimation.posterior import Posterior
+from ..estimation.posterior import Posterior, subject_place
 from ..kernels.lanes import WIDTH
 from ..kernels.threads import thread_count
+from ..model.distributions import Distribution
 from ..model.expression import Expr, expression, walk
 from ..model.specification import Key
 from ..results.results import Results
 from ..sampling.streams import stream
+from ..simulation.designs import only
 from ..simulation.simulate import Simulator
-from .designs import only
 
 _NUMBERS = 4_000_000  # simulated values held at once
 _MODEL_PARTS = ("param", "effect", "state", "concentration", "subpopulation")
@@ -150,6 +152,17 @@ class Fitted:
                     )
         return self.spec.outputs | named
 
+    def places(self, subjects: Any) -> list[int]:
+        """Where one ID, or each of several, stands in the design."""
+        listed = list(subjects) if pd.api.types.is_list_like(subjects) else [subjects]
+        if not listed:
+            raise ValueError("subjects is empty. Name at least one ID, or leave it out.")
+        return [subject_place(self.problem, subject) for subject in listed]
+
+    def rows_of(self, family: type[Distribution]) -> np.ndarray:
+        """Which scored rows have a distribution of this family."""
+        return self.spec.endpoints_of(family)[self.design.events.endpoint[self.scored]]
+
     def endpoint(self, key: Key) -> int:
         """The number of an endpoint, by default the first that has observations."""
         keys = list(self.spec.observed)
@@ -168,6 +181,5 @@ class Fitted:
 
 def tails(level: float) -> list[float]:
     """The probabilities at the ends of a central interval."""
-    if not 0 < level < 1:
-        raise ValueError(f"level must be between 0 and 1, not {level!r}.")
+    probability("level", level)
     return [(1 - level) / 2, (1 + level) / 2]

@@ -50,34 +50,21 @@ def stepping_stones(
     exact, keys = fitted.fit.exact.subjects, fitted.design.events.keys
     places = np.argsort((exact["ess"] / exact["draws"]).to_numpy(), kind="stable")[:_HARDEST].tolist()
     if subjects is not None:
-        places = places_of(fitted, subjects)
+        places = fitted.places(subjects)
     found = [
         sampling.stepping_stones(*_target(fitted, place), draws, stream(seed, keys[place]), warn=False)
         for place in tqdm(
             places, "stepping stones", unit=" subjects", delay=2, leave=False, disable=not progress
         )
     ]
-    table = (
-        exact[["llf", "llf_se"]]
-        .iloc[places]
-        .assign(
-            stones=[each.log_normalizer for each in found],
-            stones_se=[each.log_normalizer_se for each in found],
-        )
-    )
+    table = exact[["llf", "llf_se"]].iloc[places].copy()
+    table["stones"] = [each.log_normalizer for each in found]
+    table["stones_se"] = [each.log_normalizer_se for each in found]
     return table.assign(
         z=(table["stones"] - table["llf"]) / np.hypot(table["stones_se"], table["llf_se"]),
         rungs=[len(each.ladder) - 1 for each in found],
         reliable=[each.reliable for each in found],
     )
-
-
-def places_of(fitted: Fitted, subjects: Any) -> list[int]:
-    """Where one ID, or each of several, stands in the design."""
-    listed = list(subjects) if pd.api.types.is_list_like(subjects) else [subjects]
-    if not listed:
-        raise ValueError("subjects is empty. Name at least one ID, or leave it out.")
-    return [subject_place(fitted.problem, subject) for subject in listed]
 
 
 def adaptive_proposal(
@@ -97,9 +84,7 @@ def adaptive_proposal(
     found = _SAMPLERS[sampler](
         lambda u: log_target(u @ root.T), np.linalg.solve(root, starts.T).T, 0.8, iterations, key, warn=False
     )
-    components = [
-        sampling.Normal(root @ centre, found.scale[0], cov=root @ root.T) for centre in found.centers[-1]
-    ]
+    components = [sampling.Normal(root @ centre, found.scale[0], cov=cov) for centre in found.centers[-1]]
     return sampling.Mixture(
         [*components, prior], [(1 - _PRIOR_SHARE) / proposals] * proposals + [_PRIOR_SHARE]
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..arguments import probability
 from ..errors import ModelError
 from ..estimation.estimate import Problem
 from ..estimation.settings import Settings
@@ -15,7 +16,7 @@ from ..results.deviances import Contest, deviance, settle
 from ..results.results import Results
 from ..results.sameness import require_same_data
 from .chi_bar import cone_weights, critical_value, survival
-from .refitting import check_alpha, free_names, require_maximum
+from .refitting import require_maximum
 
 _MOST_ON_BOUNDARY = 10  # parameters whose weights are computed; beyond that the conservative mixture serves
 
@@ -56,7 +57,7 @@ class LikelihoodRatio:
 def lr_test(
     full: Results, reduced: Results, alpha: float, threads: int | None, client: Any
 ) -> LikelihoodRatio:
-    check_alpha(alpha)
+    probability("alpha", alpha)
     if not isinstance(reduced, Results):
         raise TypeError(f"lr_test takes the fit of the reduced model, not a {type(reduced).__name__}.")
     fits = {"full": full, "reduced": reduced}
@@ -98,7 +99,7 @@ def _require_nested(full: Results, reduced: Results, df: int) -> None:
             "The full model must estimate more parameters than the reduced one: call full.lr_test(reduced). "
             "For models that are not nested, use nl.compare."
         )
-    ours, theirs, estimated = _live_effects(full.spec), _live_effects(reduced.spec), free_names(reduced)
+    ours, theirs, estimated = _live_effects(full.spec), _live_effects(reduced.spec), reduced.spec.free_names
     held = {p.name: p.init for p in full.spec.parameters if p.fixed}
     reasons = [f"only the reduced model has the effect {name}" for name in theirs if name not in ours]
     reasons += [
@@ -127,7 +128,7 @@ def _null_distribution(
     full: Results, reduced: Results, df: int, threads: int | None
 ) -> tuple[dict[int, float], list[str], list[str]]:
     """Correlations of a dropped effect with a kept one may take either sign, so they count as interior."""
-    spec, free = full.spec, free_names(full)
+    spec, free = full.spec, full.spec.free_names
     live, kept = _live_effects(spec), _live_effects(reduced.spec)
     dropped = [[e for e in group if e.name in live and e.name not in kept] for group in spec.groups]
     # Each block lists a covariance matrix's lower triangle, with sds on the diagonal.
@@ -187,7 +188,7 @@ def _boundary_covariance(
     pairs = [
         correlation_name(a, b) for a in spec.effects for b in spec.effects if {a.sd.name, b.sd.name} & sds
     ]
-    moved = {name: 0.05 for name in free_names(full) if name in pairs}
+    moved = {name: 0.05 for name in full.spec.free_names if name in pairs}
     base[list(moved)] = 0.0
     for name in (name for name in boundary if name not in moved):
         null = 0.0 if name in sds else reduced.params[name]

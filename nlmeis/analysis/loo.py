@@ -59,5 +59,5 @@ def loo(fitted: Fitted, draws: int, seed: int, progress: bool) -> pd.DataFrame:
 def _separable(fitted: Fitted) -> np.ndarray:
     """Which rows can go unscored. Without a row of event times, the next would take over its interval."""
     endpoint, subject = fitted.design.events.endpoint[fitted.scored], fitted.design.subject[fitted.scored]
-    timed = np.array([isinstance(d, TimeToEvent) for d in fitted.spec.observed.values()])
-    return ~timed[endpoint] | ~pd.Series(subject * len(timed) + endpoint).duplicated(keep="last").to_numpy()
+    last = ~pd.DataFrame({"subject": subject, "endpoint": endpoint}).duplicated(keep="last").to_numpy()
+    return last | ~fitted.rows_of(TimeToEvent)

@@ -4,29 +4,11 @@ import numpy as np
 
 from ..model.distributions import Continuous, LogDensity, LogNormal, TimeToEvent
 from ..sampling.streams import stream
+from .censoring import Censored
 from .fitted import Fitted
 from .residuals import blocks
 
 _REPLICATES_PER_ROW = 5  # at least, for the rows that are decorrelated together
-
-
-def can_simulate(fitted: Fitted) -> bool:
-    observed = fitted.spec.observed.values()
-    return all("sampler" in d.arguments for d in observed if isinstance(d, LogDensity))
-
-
-def quantification_limits(fitted: Fitted, side: int) -> np.ndarray:
-    """At each scored row, the lower (`side` 1) or upper (-1) limit. Exact rows get the widest."""
-    events, scored = fitted.design.events, fitted.scored
-    limits = np.where(events.cens[scored] == side, side * events.dv[scored], np.nan)
-    for number, distribution in enumerate(fitted.spec.observed.values()):
-        own = events.endpoint[scored] == number
-        given = limits[own & ~np.isnan(limits)]
-        if not isinstance(distribution, Continuous) or not len(given):
-            limits[own] = -np.inf
-        else:
-            limits[own & np.isnan(limits)] = given.min()
-    return side * limits
 
 
 def npde(fitted: Fitted, replicates: int, seed: int) -> dict[str, np.ndarray]:
@@ -34,15 +16,17 @@ def npde(fitted: Fitted, replicates: int, seed: int) -> dict[str, np.ndarray]:
     from scipy.special import ndtri
 
     events, scored = fitted.design.events, fitted.scored
-    distributions, (means, ranks) = list(fitted.spec.observed.values()), np.full((2, len(scored)), np.nan)
-
-    def rows_of(kind: type) -> np.ndarray:
-        return np.array([isinstance(d, kind) for d in distributions])[events.endpoint[scored]]
-
-    usable, continuous, logged = ~rows_of(TimeToEvent), rows_of(Continuous), rows_of(LogNormal)
-    if not usable.any() or not can_simulate(fitted):
+    means, ranks = np.full((2, len(scored)), np.nan)
+    usable, continuous, logged = (
+        ~fitted.rows_of(TimeToEvent),
+        fitted.rows_of(Continuous),
+        fitted.rows_of(LogNormal),
+    )
+    samplers = ("sampler" in d.arguments for d in fitted.spec.distributions if isinstance(d, LogDensity))
+    if not usable.any() or not all(samplers):
         return {"EPRED": means, "NPDE": ranks}
-    limits = {side: quantification_limits(fitted, side) for side in (1, -1)}
+    censored = Censored(fitted)
+    blurred = censored.interval | np.isfinite(censored.limits[1]) | np.isfinite(censored.limits[-1])
     rng, done = np.random.default_rng(stream(seed, "npde")), 0
     for simulated in fitted.subject_batches(replicates, seed):
         rows = np.arange(done, done + len(simulated))
@@ -51,21 +35,11 @@ def npde(fitted: Fitted, replicates: int, seed: int) -> dict[str, np.ndarray]:
         # The observation joins its simulations in every step. Under the model they are then exchangeable,
         # so its rank is exactly uniform, however few the replicates and however skewed the distribution.
         values = np.column_stack([events.dv[scored[rows]], simulated])
-        for side, limit in limits.items():
-            for row in np.flatnonzero(np.isfinite(limit[rows])):
-                _impute(values[row], side, limit[rows[row]], events.cens[scored[rows[row]]] == side, rng)
+        for row in rows[blurred[rows]]:
+            censored.impute(row, values[row - rows[0]], rng)
         values[logged[rows]] = np.log(np.maximum(values[logged[rows]], 1e-300))
         ranks[rows] = _ranks(values, fitted.design.subject[scored[rows]], usable[rows], continuous[rows], rng)
     return {"EPRED": means, "NPDE": ndtri(ranks)}
-
-
-def _impute(values: np.ndarray, side: int, limit: float, censored: bool, rng: np.random.Generator) -> None:
-    """Replace all that the limit hides, observed or simulated, by simulated values from beyond it."""
-    hidden = side * values < side * limit
-    pool = values[1:][hidden[1:]]
-    hidden[0] = censored
-    if len(pool):
-        values[hidden] = rng.choice(pool, hidden.sum())
 
 
 def _ranks(

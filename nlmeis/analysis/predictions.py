@@ -10,33 +10,16 @@ from ..arguments import whole_number
 from ..errors import DataError, ModelError
 from ..estimation.design import Design
 from ..kernels.runner import ranges
-from ..model.distributions import UNDEFINED
-from ..model.expression import Expr
-from ..model.printing import individual_parameters
+from ..model.individuals import individual_parameters
 from ..sampling.resampling import weighted_quantiles
 from ..sampling.streams import branch, stream, streams, uniforms
 from ..simulation.predict import on_rows
-from ..simulation.predictor import Predictor, class_probabilities
+from ..simulation.predictor import Predictor, row_predictor
 from .fitted import Fitted, tails
 
 SUFFIXES = ("", "_mean", "_sd", "_lower", "_upper")  # the first is for the value at the conditional mode
 MOST_DRAWS = 2**20
 _NEGLIGIBLE = 30.0  # below a subject's largest log weight
-
-
-def row_predictor(design: Design, expressions: Sequence[Expr]) -> Predictor:
-    """The prediction and then `expressions`, at each row with EVID 0 or 2."""
-    predictions = [*(d.prediction() for d in design.spec.observed.values()), UNDEFINED]
-    case = np.where(design.events.reported, design.events.endpoint % len(predictions), -1)
-    return Predictor(design, [[prediction, *expressions] for prediction in predictions], case)
-
-
-def typical(fitted: Fitted, predictor: Predictor) -> np.ndarray:
-    """The expressions (rows, expressions) for effects of 0, in the class that is most probable beforehand."""
-    design = predictor.design
-    effects = np.zeros((len(design.events.ids), design.effect_counts.max(), 1))
-    classes = 1 + class_probabilities(design, fitted.values)[0].argmax(axis=1, keepdims=True)
-    return predictor(fitted.values, np.arange(len(effects)), effects, classes, fitted.threads)[..., 0]
 
 
 class Individuals:
@@ -67,9 +50,8 @@ class Individuals:
         """The expressions (rows, expressions)."""
         fitted, subjects = self.fitted, np.arange(len(self.source))
         effects = self._effects(subjects, fitted.modes[self.source, :, None], 0.0)
-        return self.predictor(fitted.values, subjects, effects, fitted.classes[self.source], fitted.threads)[
-            ..., 0
-        ]
+        classes = fitted.classes[self.source]
+        return self.predictor(fitted.values, subjects, effects, classes, fitted.threads)[..., 0]
 
     def summaries(self, level: float, draws: int, seed: int) -> np.ndarray:
         """The expressions (rows, expressions, `SUFFIXES`)."""
@@ -89,13 +71,9 @@ class Individuals:
             effects = self._effects(subjects, known, self._population(subjects, picks.shape[1], seed))
             values = self.predictor(fitted.values, subjects, effects, batch.classes[picks], fitted.threads)
             parts = np.split(values, np.cumsum(counts[subjects])[:-1])
+            log_weights = np.where(counting, batch.log_weights, -np.inf)
             with np.errstate(all="ignore"):
-                summaries = [
-                    _summarize(own, log_weights, probabilities)
-                    for own, log_weights in zip(
-                        parts, np.where(counting, batch.log_weights, -np.inf), strict=True
-                    )
-                ]
+                summaries = [_summarize(*own, probabilities) for own in zip(parts, log_weights, strict=True)]
             found[ranges(starts[subjects], counts[subjects]), :, 1:] = np.concatenate(summaries)
         return found
 
@@ -115,9 +93,8 @@ def _summarize(values: np.ndarray, log_weights: np.ndarray, probabilities: list[
     weights /= weights.sum()
     mean = values @ weights
     sd = np.sqrt((values - mean[..., None]) ** 2 @ weights)
-    return np.stack(
-        [mean, sd, *weighted_quantiles(np.moveaxis(values, -1, 0), log_weights, probabilities)], -1
-    )
+    quantiles = weighted_quantiles(np.moveaxis(values, -1, 0), log_weights, probabilities)
+    return np.stack([mean, sd, *quantiles], axis=-1)
 
 
 def _columns(names: Sequence[str], summaries: np.ndarray) -> dict[str, np.ndarray]:
@@ -149,7 +126,7 @@ def predict(
         raise ModelError(f"Two columns would be named {name!r}. Rename the expression.")
     design = (given or fitted).design_for(data, list(named.values()))
     predictor = row_predictor(design, list(named.values()))
-    columns = dict(zip(["PRED", *named], typical(fitted, predictor).T, strict=True))
+    columns = dict(zip(["PRED", *named], predictor.typical(fitted.values, fitted.threads).T, strict=True))
     if given is not None:
         summaries = Individuals(given, predictor).summaries(level, draws, seed)
         columns = {"PRED": columns["PRED"]} | _columns(["IPRED", *named], summaries)
@@ -173,7 +150,6 @@ def individuals(
     edges = np.searchsorted(rows, events.start)
     case = np.full(len(events.time), -1)
     case[rows[edges[:-1] if at == "first" else edges[1:] - 1]] = 0
-    summaries = Individuals(fitted, Predictor(design, [list(named.values())], case)).summaries(
-        level, draws, seed
-    )
+    predictor = Predictor(design, [list(named.values())], case)
+    summaries = Individuals(fitted, predictor).summaries(level, draws, seed)
     return pd.DataFrame(_columns(list(named), summaries), index=ids)

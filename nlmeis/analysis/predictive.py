@@ -10,15 +10,17 @@ from ..arguments import whole_number
 from ..errors import DataError
 from ..model.distributions import Bernoulli, Continuous, Count, Distribution, Ordinal, TimeToEvent
 from ..model.specification import Key
+from ..sampling.streams import stream
+from ..simulation.predictor import row_predictor
 from ..simulation.simulate import MAX_REPLICATES
 from .bins import binned
+from .censoring import Censored
 from .fitted import Fitted, tails
-from .npde import quantification_limits
-from .predictions import row_predictor, typical
 from .survival import event_curves
 
 MOST_STRATA = 24
 _FEW_NUMBERS = 8  # distinct values, up to which each value of a numeric column is a stratum
+_INTERVAL_DRAWS = 256  # simulations of a row, among which to look for one in its interval
 Statistics = Callable[[np.ndarray, np.ndarray], dict[str, np.ndarray]]
 
 
@@ -48,7 +50,7 @@ def predictive_check(
     level: float = 0.95,
 ) -> Check:
     events, number = fitted.design.events, fitted.endpoint(endpoint)
-    distribution, probabilities = list(fitted.spec.observed.values())[number], tails(level)
+    distribution, probabilities = fitted.spec.distributions[number], tails(level)
     replicates = whole_number("replicates", replicates, 20, MAX_REPLICATES)
     if corrected and not isinstance(distribution, Continuous):
         raise ValueError("corrected=True is for continuous observations. Stratify with by= instead.")
@@ -64,7 +66,7 @@ def predictive_check(
         table = _tabulated(labels.assign(stratum=strata[labels["stratum"]]), found, probabilities)
         return Check(table, number, "TIME", None, [], False, level)
 
-    x = x if x is not None else "TAD" if fitted.repeats_doses else "TIME" if np.ptp(events.time) else "PRED"
+    x = _default_axis(fitted, rows) if x is None else x
     position = _positions(fitted, rows, x)
     groups = [
         (k, members)
@@ -74,8 +76,8 @@ def predictive_check(
     if not groups:
         raise DataError(f"No observation has a value of {x}.")
     # Both sides of the comparison are censored at the narrowest limits, so that they are treated alike.
-    low, high = quantification_limits(fitted, 1)[own], quantification_limits(fitted, -1)[own]
-    limits = low.max(), high.min()
+    censored = Censored(fitted)
+    limits = censored.limits[1][own].max(), censored.limits[-1][own].min()
     if limits[0] >= limits[1]:
         raise DataError("The lower and upper limits of quantification overlap, so no value can be compared.")
     scale, shift = _correction(_predictions(fitted, rows), groups) if corrected else (1.0, 0.0)
@@ -87,8 +89,7 @@ def predictive_check(
         found = [statistics(dv[:, members], shown[:, members]) for _, members in groups]
         return list(found[0]), np.array([values for each in found for values in each.values()])
 
-    beyond = events.cens[rows] != 0
-    dv = np.where(beyond, np.where(events.cens[rows] > 0, -np.inf, np.inf), events.dv[rows])
+    dv = _observed(fitted, censored, own, seed)
     names, observed = summarized(dv[None])
     simulated = [summarized(batch[own].T)[1] for batch in fitted.replicate_batches(replicates, seed)]
     labels = pd.DataFrame(
@@ -104,6 +105,28 @@ def predictive_check(
         )
     drawn = [] if corrected else [limit for limit in limits if np.isfinite(limit)]
     return Check(table, number, str(x), points, drawn, corrected, level)
+
+
+def _default_axis(fitted: Fitted, rows: np.ndarray) -> str:
+    # Baselines and untreated subjects have no time after a dose, and would be left out.
+    if fitted.repeats_doses and np.isfinite(fitted.time_after_dose[rows]).all():
+        return "TAD"
+    return "TIME" if np.ptp(fitted.design.events.time) else "PRED"
+
+
+def _observed(fitted: Fitted, censored: Censored, own: np.ndarray, seed: int) -> np.ndarray:
+    """DV on the scored rows `own`: infinite beyond a limit, and a simulated value within an interval."""
+    dv = fitted.design.events.dv[fitted.scored]
+    dv[censored.side > 0], dv[censored.side < 0] = -np.inf, np.inf
+    if (censored.interval & own).any():
+        rng, first = np.random.default_rng(stream(seed, "intervals")), 0
+        for simulated in fitted.subject_batches(_INTERVAL_DRAWS, seed):
+            for row, values in enumerate(simulated, first):
+                if censored.interval[row]:
+                    censored.shuffle(row, values, rng)
+                    dv[row] = values[0]
+            first += len(simulated)
+    return dv[own]
 
 
 def _tabulated(labels: pd.DataFrame, values: np.ndarray, probabilities: list[float]) -> pd.DataFrame:
@@ -136,7 +159,7 @@ def _strata(fitted: Fitted, rows: np.ndarray, by: Hashable | None) -> tuple[np.n
 
 def _predictions(fitted: Fitted, rows: np.ndarray) -> np.ndarray:
     predictor = row_predictor(fitted.design, [])
-    return typical(fitted, predictor)[np.searchsorted(predictor.events, rows), 0]
+    return predictor.typical(fitted.values, fitted.threads)[np.searchsorted(predictor.events, rows), 0]
 
 
 def _positions(fitted: Fitted, rows: np.ndarray, x: Hashable) -> np.ndarray:
@@ -177,9 +200,8 @@ def _correction(
     ones = np.ones(len(target))
     if prediction.min() < 0:
         return ones, target - prediction
-    return np.divide(target, prediction, out=ones, where=(prediction > 0) & (target > 0)), np.zeros(
-        len(target)
-    )
+    scale = np.divide(target, prediction, out=ones, where=(prediction > 0) & (target > 0))
+    return scale, np.zeros(len(target))
 
 
 def _statistics(

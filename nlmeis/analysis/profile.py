@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ..arguments import probability
 from ..errors import ModelError
 from ..estimation.cluster import gathered
 from ..estimation.estimate import Problem
@@ -20,7 +21,7 @@ from ..estimation.settings import Settings
 from ..model.specification import Specification
 from ..results.deviances import Deviance, deviance
 from ..results.results import Results
-from .refitting import at_precision, check_alpha, free_names, printed, refit, require_maximum
+from .refitting import at_precision, printed, refit, require_maximum
 
 _MOST_FITS = 25  # for one limit
 _GROWTH = 4.0  # of the distance from the estimate, in one step
@@ -75,10 +76,14 @@ def profile(
 ) -> Profile:
     from scipy.special import ndtri
 
-    check_alpha(alpha)
+    probability("alpha", alpha)
     require_maximum(fit, "A profile")
     names = (
-        free_names(fit) if names is None else [names] if isinstance(names, str) else [*dict.fromkeys(names)]
+        fit.spec.free_names
+        if names is None
+        else [names]
+        if isinstance(names, str)
+        else [*dict.fromkeys(names)]
     )
     for name in names:
         if fit.spec.parameters[fit.spec.position(name)].fixed:

@@ -11,15 +11,7 @@ from ..estimation.estimate import Problem
 from ..estimation.settings import Settings
 from ..model.specification import Specification
 from ..results.results import Results
-
-
-def free_names(fit: Results) -> list[str]:
-    return [parameter.name for parameter in fit.spec.parameters if not parameter.fixed]
-
-
-def check_alpha(alpha: float) -> None:
-    if not 0 < alpha < 1:
-        raise ValueError(f"alpha must be between 0 and 1, not {alpha!r}.")
+from ..results.summary import table_text
 
 
 def require_maximum(fit: Results, purpose: str, name: str = "this fit") -> None:
@@ -56,5 +48,5 @@ def refit(spec: Specification, data: pd.DataFrame, settings: Settings, *starts: 
 
 
 def printed(title: str, table: pd.DataFrame, *notes: str) -> str:
-    text = table.to_string(float_format="{:.4g}".format, na_rep="")
+    text = table_text(table)
     return "\n".join(line.rstrip() for line in [title, *text.splitlines(), *notes])

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..model.blocks import DV
-from ..model.distributions import UNDEFINED, Continuous, Distribution
+from ..model.distributions import Continuous, Distribution
 from ..model.expression import Expr
-from ..model.functions import sqrt
-from ..simulation.predictor import Predictor, class_probabilities
+from ..model.functions import UNDEFINED, sqrt
+from ..simulation.predictor import Predictor, typical_classes
 from .fitted import Fitted
 
 _STEP = 1e-4  # in z
@@ -33,15 +33,12 @@ def _reads(distribution: Distribution) -> _Reads:
 def residuals(fitted: Fitted) -> dict[str, np.ndarray]:
     """PRED, IPRED, IWRES and CWRES, at `fitted.scored`."""
     design, events, scored = fitted.design, fitted.design.events, fitted.scored
-    distributions = list(fitted.spec.observed.values())
-    predictor = Predictor(
-        design, [_reads(d) for d in distributions], np.where(events.scored, events.endpoint, -1)
-    )
+    cases = [_reads(distribution) for distribution in fitted.spec.distributions]
+    predictor = Predictor(design, cases, np.where(events.scored, events.endpoint, -1))
     counts, most = predictor.runner.row_counts, fitted.modes.shape[1]
     edges = np.append(0, np.cumsum(counts))
     exact = (events.cens[scored] == 0) & np.isnan(events.limit[scored])
-    linearized = exact & np.array([isinstance(d, Continuous) for d in distributions])[events.endpoint[scored]]
-    typical = 1 + class_probabilities(design, fitted.values)[0].argmax(axis=1, keepdims=True)
+    linearized, typical = exact & fitted.rows_of(Continuous), typical_classes(design, fitted.values)
     columns = {name: np.full(len(scored), np.nan) for name in ("PRED", "IPRED", "IWRES", "CWRES")}
 
     load = np.cumsum(counts + most) * 3 * (3 * most + 32) // _NUMBERS
@@ -51,6 +48,7 @@ def residuals(fitted: Fitted) -> dict[str, np.ndarray]:
         # Steps along each axis of z and along the mode itself. A step and its opposite stand side by side,
         # in one block of lanes, and so share a sequence of ODE steps.
         steps = _STEP * np.concatenate([axes, modes], axis=2).repeat(2, axis=2) * np.tile([1, -1], most + 1)
+        # The columns: effects of 0, the mode, and then the steps from the mode.
         effects = np.concatenate([0 * modes, modes, modes + steps], axis=2)
         classes = np.hstack([typical[subjects], fitted.classes[subjects].repeat(2 * most + 3, axis=1)])
         found = predictor(fitted.values, subjects, effects, classes, fitted.threads)
@@ -61,6 +59,7 @@ def residuals(fitted: Fitted) -> dict[str, np.ndarray]:
             columns["IWRES"][rows] = np.where(exact[rows], residual[:, 1] / sd[:, 1], np.nan)
         usable = linearized[rows] & np.isfinite(slopes).all(axis=1) & (sd[:, 1] > 0)
         for block in blocks(design.subject[scored[rows]], usable):
+            # The slope along the mode carries the residual back to effects of 0.
             centred = residual[block, 1] + slopes[block, -1]
             columns["CWRES"][rows][block] = whitened(centred, sd[block, 1], slopes[block, :-1])
     return columns

@@ -12,15 +12,16 @@ import numpy as np
 import pandas as pd
 
 from .. import sampling
-from ..arguments import whole_number
+from ..arguments import probability, whole_number
 from ..errors import ModelError
 from ..estimation.cluster import gathered
 from ..estimation.conditional import Position
 from ..estimation.drawing import Adapted
 from ..estimation.estimate import Problem
 from ..results.results import Results
+from ..results.summary import estimates_table
 from ..sampling.streams import stream
-from .refitting import at_precision, check_alpha, free_names, printed
+from .refitting import at_precision, printed
 
 MAX_DRAWS = 10**6
 _TOL = 0.5  # of -2 log L; it costs 6% of the effective sample size
@@ -60,7 +61,7 @@ class Resampling:
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Equal-tailed intervals, in columns 0 and 1."""
-        check_alpha(alpha)
+        probability("alpha", alpha)
         limits = self.sample.quantiles([alpha / 2, 1 - alpha / 2])
         return pd.DataFrame(limits.T, self.names).reindex(self.params.index)
 
@@ -70,8 +71,7 @@ class Resampling:
         return points.reindex(columns=self.params.index).fillna(self.params)
 
     def __repr__(self) -> str:
-        limits = self.conf_int().set_axis(["2.5%", "97.5%"], axis=1)
-        table = pd.DataFrame({"estimate": self.params, "std err": self.bse}).join(limits)
+        table = estimates_table(self.params, self.bse, self.conf_int())
         notes = [f"Held at a bound: {', '.join(self.at_bound)}."] if self.at_bound else []
         if self.failures:
             notes.append(f"{self.failures:,} draws had no likelihood and got no weight.")
@@ -89,7 +89,7 @@ def sir(fit: Results, draws: int, seed: int, threads: int | None, client: Any, p
             f"The data do not identify {', '.join(fit.unidentified)}, so the likelihood is no distribution "
             "to sample from. Fix one of them, or use fit.profile."
         )
-    names = [name for name in free_names(fit) if name not in fit.at_bound]
+    names = [name for name in fit.spec.free_names if name not in fit.at_bound]
     if not names:
         raise ModelError("Every parameter is fixed or at a bound, so there is nothing to sample.")
     center, cov = fit.params[names].to_numpy(), fit.cov_params().loc[names, names].to_numpy()

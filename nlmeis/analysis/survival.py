@@ -7,8 +7,8 @@ import pandas as pd
 
 from ..model.distributions import TimeToEvent
 from ..sampling.streams import stream
+from ..simulation.designs import entry_times, followed_until
 from ..simulation.simulate import Simulator
-from .designs import followed_until
 from .fitted import Fitted
 
 _GRID = 50
@@ -22,18 +22,11 @@ def event_curves(
     `stratum` is that of each of the endpoint's rows; a subject belongs to its first row's.
     """
     design, events = fitted.design, fitted.design.events
-    distributions = list(fitted.spec.observed.values())
-    repeated = cast(TimeToEvent, distributions[number]).repeated
+    repeated = cast(TimeToEvent, fitted.spec.distributions[number]).repeated
     rows = np.flatnonzero(events.scored & (events.endpoint == number))
     subjects, first, owner = np.unique(design.subject[rows], return_index=True, return_inverse=True)
-    group, opening, times = stratum[first], events.start[subjects], events.time[rows]
-    timed = np.array([isinstance(d, TimeToEvent) for d in distributions])
-    entry = np.where(events.scored[opening] & timed[events.endpoint[opening]], 0.0, events.time[opening])
-    entry, end, happened = (
-        np.minimum(entry, events.time[opening]),
-        np.maximum.reduceat(times, first),
-        events.dv[rows] == 1,
-    )
+    group, times, happened = stratum[first], events.time[rows], events.dv[rows] == 1
+    entry, end = entry_times(design)[subjects], np.maximum.reduceat(times, first)
     visits = np.unique(times)
     grid = np.linspace(entry.min(), visits[-1], _GRID + 1)
     strata = np.unique(group)
@@ -55,15 +48,12 @@ def event_curves(
     cut_short = np.logical_or.reduceat(happened & (times == end[owner]), first) & (not repeated)
     longer = followed_until(design, subjects[cut_short], number, visits[-1])
     simulator, rng = Simulator(longer), np.random.default_rng(stream(seed, "follow-up"))
-    place = sorted({n for n in events.endpoint[fitted.scored].tolist() if timed[n]}).index(number)
-    endpoints = int(timed[np.unique(events.endpoint[fitted.scored])].sum())
     at_visits = bool(events.cens[rows].any())
     found = [curves(owner[happened], times[happened], end)]
     for count, key in fitted.batch_sizes(replicates, seed):
-        pieces = simulator.draw(fitted.values, count, key, fitted.threads, None, exact=True)[1][
-            place::endpoints
-        ]
-        replicate, _, row, when = map(np.concatenate, zip(*pieces, strict=True))
+        _, occurrences = simulator.draw(fitted.values, count, key, fitted.threads, None, exact=True)
+        own = longer.events.endpoint[occurrences.row] == number
+        replicate, _, row, when = (column[own] for column in occurrences)
         if at_visits:  # a visit tells that there was an event since the last, not how many
             once = np.unique(row * count + replicate, return_index=True)[1]
             replicate, row, when = replicate[once], row[once], when[once]
@@ -81,9 +71,8 @@ def event_curves(
     labels = {"stratum": strata.repeat(len(grid)), "x": x, "x_from": x, "x_to": x, "n": at_risk}
     # A curve ends with its stratum's follow-up.
     kept = x <= np.repeat([end[group == k].max() for k in strata], len(grid))
-    return pd.DataFrame(labels).assign(statistic=statistic)[kept].reset_index(drop=True), np.array(found).T[
-        kept
-    ]
+    table = pd.DataFrame(labels).assign(statistic=statistic)
+    return table[kept].reset_index(drop=True), np.array(found).T[kept]
 
 
 def _at_risk(entry: np.ndarray, end: np.ndarray, times: np.ndarray) -> np.ndarray:

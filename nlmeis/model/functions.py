@@ -50,14 +50,24 @@ def where(condition: object, a: object, b: object) -> Expr:
     return call("where", condition, a, b)
 
 
-def apply(name: str) -> Callable[..., Expr]:
+def _function(name: str) -> Callable[..., Expr]:
     return lambda *args: call(name, *args)
 
 
-exp, ln, sqrt, floor = apply("exp"), apply("log"), apply("sqrt"), apply("floor")
-log1p, expm1, lgamma, log_ndtr = apply("log1p"), apply("expm1"), apply("gammaln"), apply("log_ndtr")
-maximum, minimum, expit, logit = apply("maximum"), apply("minimum"), apply("expit"), apply("logit")
-log_expit, xlogy = apply("log_expit"), apply("xlogy")
+exp, ln, sqrt, floor = _function("exp"), _function("log"), _function("sqrt"), _function("floor")
+log1p, expm1, lgamma, log_ndtr = (
+    _function("log1p"),
+    _function("expm1"),
+    _function("gammaln"),
+    _function("log_ndtr"),
+)
+maximum, minimum, expit, logit = (
+    _function("maximum"),
+    _function("minimum"),
+    _function("expit"),
+    _function("logit"),
+)
+log_expit, xlogy = _function("log_expit"), _function("xlogy")
 
 
 def polynomial(x: Any, coefficients: Sequence[float]) -> Any:

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from itertools import count
 
-from .expression import Expr, depending_on, walk
+from .expression import Expr, walk
+from .individuals import individual_parameters
 from .specification import Specification
 
 # op -> (text, precedence)
@@ -24,34 +25,7 @@ _INFIX = {
     "pow": ("**", 6),
 }
 _ATOM = 9
-_CHANGING = ("state", "concentration", "time", "time_after_dose", "last_dose", "dv")
 _LONGEST = 40  # nodes in one equation
-
-
-def individual_parameters(spec: Specification) -> dict[str, Expr]:
-    """The subject's value of each parameter that has an effect: its typical value, effect and covariates."""
-    users: dict[Expr, list[Expr]] = {}
-    scored = walk([*spec.dynamics(), *spec.arguments()])
-    for node in scored:
-        for arg in dict.fromkeys(node.args):
-            users.setdefault(arg, []).append(node)
-    effects = [node for node in scored if node.op == "effect" and node.value.per is None]
-    between = set(effects)
-    foreign = depending_on(scored, lambda node: node.op in _CHANGING or node in between)
-    found = {}
-    for effect in effects:
-        top = effect
-        while len(users.get(top, ())) == 1 and _extends(users[top][0], top, foreign):
-            top = users[top][0]
-        if top is not effect:
-            found[effect.value.name] = top
-    return found
-
-
-def _extends(parent: Expr, child: Expr, foreign: set[Expr]) -> bool:
-    """Whether `parent` only transforms `child`, or adjusts it by covariates and occasions."""
-    simple = parent.op in ("add", "mul", "exp", "expit") or (parent.op == "div" and parent.args[0] is child)
-    return simple and not any(arg in foreign for arg in parent.args if arg is not child)
 
 
 def formula(root: Expr) -> str:

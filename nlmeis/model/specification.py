@@ -41,6 +41,7 @@ class Specification:
         if not isinstance(by, str):
             raise ModelError(f"by= takes the name of the column that tells the endpoints apart, not {by!r}.")
         self.observed = _endpoints(observed)
+        self.distributions = tuple(self.observed.values())  # by the number of the endpoint
         self.by = by
         self.odes = {state: expression(rhs) for state, rhs in _by_state(odes)}
         self.initial = {state: expression(value) for state, value in _by_state(initial)}
@@ -72,7 +73,7 @@ class Specification:
         return [*self.odes.values(), *self.initial.values(), *rules]
 
     def arguments(self) -> list[Expr]:
-        return [value for distribution in self.observed.values() for value in distribution.arguments.values()]
+        return [value for distribution in self.distributions for value in distribution.arguments.values()]
 
     def changed(self, **changes: Any) -> "Specification":
         """A copy with some of the constructor's arguments replaced."""
@@ -97,6 +98,23 @@ class Specification:
     @property
     def correlated(self) -> list[list[str]]:
         return [[effect.name for effect in group] for group in self.groups if len(group) > 1]
+
+    @property
+    def free_names(self) -> list[str]:
+        return [parameter.name for parameter in self.parameters if not parameter.fixed]
+
+    def endpoints_of(self, family: type[Distribution]) -> np.ndarray:
+        """For each endpoint, whether its distribution is of this family."""
+        return np.array([isinstance(distribution, family) for distribution in self.distributions])
+
+    def correlations(self) -> list[tuple[str, Effect, Effect]]:
+        """The name of each correlation, and its two effects."""
+        return [
+            (correlation_name(first, second), first, second)
+            for group in self.groups
+            for row, second in enumerate(group)
+            for first in group[:row]
+        ]
 
     def values(self, given: Any = None) -> np.ndarray:
         """All parameter values: those in the dict or Series `given`, and the initial ones elsewhere."""
@@ -178,10 +196,8 @@ class Specification:
         absent = {sd for sd in sds if self.fixed.get(sd.name, sd.init if sd.fixed else None) == 0}
         correlations = [
             # No data can speak of a correlation with an effect that is always 0.
-            Parameter(correlation_name(first, second), 0.0, -1.0, 1.0, bool(absent & {first.sd, second.sd}))
-            for group in self.groups
-            for row, second in enumerate(group)
-            for first in group[:row]
+            Parameter(name, 0.0, -1.0, 1.0, fixed=bool(absent & {first.sd, second.sd}))
+            for name, first, second in self.correlations()
         ]
         distinct = [*dict.fromkeys([*(node.value for node in self._of("param")), *sds]), *correlations]
         names = [parameter.name for parameter in distinct]

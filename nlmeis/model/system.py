@@ -30,7 +30,7 @@ class System:
     method: Literal["closed", "exponential", "steps"]
 
     def __init__(self, spec: Specification, switched: frozenset[int] = frozenset()) -> None:
-        hazards = [d.cumulative() for d in spec.observed.values() if isinstance(d, TimeToEvent)]
+        hazards = [d.cumulative() for d in spec.distributions if isinstance(d, TimeToEvent)]
         integrals = [node for node in walk(hazards) if node.op == "integral"]
         self._number: dict[object, int] = {key: i for i, key in enumerate([*spec.states, *integrals])}
         self.size = len(self._number)

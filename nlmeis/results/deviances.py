@@ -10,7 +10,7 @@ from ..estimation.evaluation import Evaluation
 from ..sampling.streams import stream
 from .results import Results
 
-CLEAR = 3.0  # standard errors between a difference and its threshold that settle a verdict
+_CLEAR = 3.0  # standard errors between a difference and its threshold that settle a verdict
 _FINEST = 0.02  # no decision should hang on less than this error in -2 log L
 _ROUNDS = 3
 
@@ -44,9 +44,8 @@ class Contest(NamedTuple):
         return hypot(found[self.first].se, found[self.second].se)
 
     def is_open(self, found: Mapping[str, Deviance]) -> bool:
-        return abs(found[self.first].value - found[self.second].value - self.threshold) < CLEAR * self.se(
-            found
-        )
+        margin = found[self.first].value - found[self.second].value - self.threshold
+        return abs(margin) < _CLEAR * self.se(found)
 
 
 def deviance(fit: Results, evaluation: Evaluation) -> Deviance:

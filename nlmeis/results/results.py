@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..arguments import probability
 from ..estimation.estimate import Estimate, Problem
 from ..estimation.evaluation import Evaluation
 from ..estimation.settings import Settings
@@ -57,9 +58,7 @@ class Results:
         """Wald intervals, in columns 0 and 1."""
         from scipy.special import ndtri
 
-        if not 0 < alpha < 1:
-            raise ValueError(f"alpha must be between 0 and 1, not {alpha!r}.")
-        half = ndtri(1 - alpha / 2) * self.bse
+        half = ndtri(1 - probability("alpha", alpha) / 2) * self.bse
         return pd.DataFrame({0: self.params - half, 1: self.params + half})
 
     @property
@@ -121,7 +120,7 @@ class Results:
     @property
     def df_model(self) -> int:
         """The number of parameters that are not fixed."""
-        return sum(not parameter.fixed for parameter in self.spec.parameters)
+        return len(self.spec.free_names)
 
     @property
     def aic(self) -> float:
@@ -164,9 +163,8 @@ class Results:
         modes, found = table.iloc[:, : table.shape[1] // 3], {}
         for effect in self.spec.effects:
             name, sd = f"eta_{effect.name}", values[effect.sd.name]
-            own = modes[
-                [c for c in modes if c == name or (effect.per and c.startswith(f"{name}["))]
-            ].to_numpy()
+            columns = [c for c in modes if c == name or (effect.per and c.startswith(f"{name}["))]
+            own = modes[columns].to_numpy()
             own = own[~np.isnan(own)]
             found[name] = 1 - own.std(ddof=1) / sd if len(own) > 1 and sd > 0 else np.nan
         return pd.Series(found, dtype=float)

@@ -1,14 +1,13 @@
 """A fit in a page of text."""
 
 from html import escape
-from itertools import combinations
 from textwrap import fill
 
 import numpy as np
 import pandas as pd
 
 from ..model.expression import Expr, walk
-from ..model.specification import Specification, correlation_name
+from ..model.specification import Specification
 from .results import Results
 
 METHOD_NAMES = {
@@ -32,14 +31,21 @@ class Summary(str):
         return f"<pre>{escape(self)}</pre>"
 
 
+def table_text(table: pd.DataFrame) -> str:
+    return table.to_string(float_format="{:.4g}".format, na_rep="")
+
+
+def estimates_table(params: pd.Series, bse: pd.Series, limits: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame({"estimate": params, "std err": bse, "2.5%": limits[0], "97.5%": limits[1]})
+
+
 def parameter_table(fit: Results) -> pd.DataFrame:
-    intervals = fit.conf_int()
     notes = {p.name: "fixed" for p in fit.spec.parameters if p.fixed}
     notes |= dict.fromkeys(fit.at_bound, "at a bound") | dict.fromkeys(fit.unidentified, "not identified")
-    columns = {"estimate": fit.params, "std err": fit.bse, "2.5%": intervals[0], "97.5%": intervals[1]}
+    table = estimates_table(fit.params, fit.bse, fit.conf_int())
     if fit.method == "is" and fit.spec.effects:
-        columns["MC err"] = fit.params_mc_se
-    return pd.DataFrame(columns).assign(note=[notes.get(name, "") for name in fit.spec.names])
+        table["MC err"] = fit.params_mc_se
+    return table.assign(note=[notes.get(name, "") for name in fit.spec.names])
 
 
 def effect_table(fit: Results) -> pd.DataFrame:
@@ -73,10 +79,6 @@ def worst_subjects(fit: Results, count: int = 3) -> pd.DataFrame:
     return subjects.nsmallest(count, "ess%")[["draws", "ess", "ess%", "llf_se"]]
 
 
-def _correlations(spec: Specification) -> list[str]:
-    return [correlation_name(*pair) for group in spec.groups for pair in combinations(group, 2)]
-
-
 def verdict(fit: Results) -> list[str]:
     """In plain words, whether the fit can be trusted, and what to do if not."""
     lines = list(fit.estimate.problems)
@@ -89,7 +91,7 @@ def verdict(fit: Results) -> list[str]:
             f"At a bound, so without a standard error: {', '.join(fit.at_bound)}. The other errors take "
             "them as fixed there. Consider fixing or dropping them."
         )
-    if any(name in fit.at_bound for name in _correlations(fit.spec)):
+    if any(name in fit.at_bound for name, _, _ in fit.spec.correlations()):
         lines.append("The correlation matrix is singular: one effect is a combination of the others.")
     if fit.unidentified:
         lines.append(
@@ -102,17 +104,14 @@ def verdict(fit: Results) -> list[str]:
 
 
 def summarize(fit: Results) -> Summary:
-    def text(table: pd.DataFrame) -> str:
-        return table.to_string(float_format="{:.4g}".format, na_rep="")
-
     parts = [
         f"nlmeis: {METHOD_NAMES[fit.method]}\n{len(fit.subjects):,} subjects, {fit.nobs:,} observations",
-        text(parameter_table(fit).rename(columns={"note": ""})),
+        table_text(parameter_table(fit).rename(columns={"note": ""})),
     ]
     if fit.spec.effects:
-        parts.append(text(effect_table(fit)))
+        parts.append(table_text(effect_table(fit)))
     parts.append(likelihood_table(fit).to_string())
     if fit.method == "is" and fit.spec.effects:
-        parts.append(f"Subjects with the worst weights:\n{text(worst_subjects(fit).rename_axis(None))}")
+        parts.append(f"Subjects with the worst weights:\n{table_text(worst_subjects(fit).rename_axis(None))}")
     parts.append("\n".join(fill(line, 100) for line in verdict(fit)))
     return Summary("\n".join(line.rstrip() for line in "\n\n".join(parts).splitlines()))

@@ -1,7 +1,6 @@
 """Event times from any hazard: an event happens when the cumulative hazard reaches a random level."""
 
-from copy import copy
-from dataclasses import fields, replace
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from ..estimation.design import Design
 from ..kernels.lanes import WIDTH
 from ..kernels.runner import ranges
 from ..model.distributions import TimeToEvent
+from .designs import with_times
 from .predictor import Predictor
 
 MAX_REPEATS = 10_000  # events expected of one subject
@@ -35,6 +35,12 @@ class Occurrences(NamedTuple):
     before: np.ndarray  # the design's event that it precedes
     row: np.ndarray  # the endpoint's first scored event from there on
     time: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: Iterable["Occurrences"]) -> "Occurrences":
+        whole = np.zeros(0, np.int64)
+        none = cls(whole, whole, whole, np.zeros(0))
+        return cls(*map(np.concatenate, zip(none, *parts, strict=True)))
 
 
 class Hazard:
@@ -87,7 +93,7 @@ class Hazard:
         share = (level - earlier[low, replicate]) / (reached - earlier)[low, replicate]
         time = start + (stop - start) * np.where(share > 0, share, 0.5)
         found = Occurrences(replicate, before, self.rows[np.searchsorted(self.rows, before)], time)
-        for first in range(0, len(time) * exact, _PROBES):
+        for first in range(0, len(time), _PROBES) if exact else ():
             part = np.arange(first, min(first + _PROBES, len(time)))
             self._refine(people, person, found, level, start, stop.copy(), part)
         return found
@@ -134,7 +140,7 @@ class Hazard:
         pairs, task = np.unique(person * count + replicate // WIDTH * WIDTH, return_inverse=True)
         owner, first = np.divmod(pairs, count)
         lanes = np.minimum(first[:, None] + np.arange(min(WIDTH, count)), count - 1)
-        design, places = _probed(self.design, people.subjects[owner], task, before, time)
+        design, places = with_times(self.design, people.subjects[owner], task, before, time)
         case = np.full(len(design.events.time), -1)
         case[places] = 0
         predictor = Predictor(design, self._cases, case)
@@ -145,37 +151,3 @@ class Hazard:
             people.classes[owner[:, None], lanes],
         )
         return values[np.searchsorted(predictor.events, places), :, replicate % WIDTH].T
-
-
-def _probed(
-    design: Design, subjects: np.ndarray, task: np.ndarray, before: np.ndarray, time: np.ndarray
-) -> tuple[Design, np.ndarray]:
-    """A design of these `subjects`, with observations added that change nothing, and where those went.
-
-    Each is at `time`, ahead of the event `before` of subjects[task].
-    """
-    events, sizes = design.events, np.diff(design.events.start)[subjects]
-    own = ranges(events.start[subjects], sizes)
-    source, owner = np.append(before, own), np.append(task, np.repeat(np.arange(len(subjects)), sizes))
-    times, is_own = np.append(time, events.time[own]), np.arange(len(source)) >= len(before)
-    order = np.lexsort((times, is_own, source, owner))
-    place = np.argsort(order)
-    origin = place[np.arange(len(source)) + is_own * (events.origin[source] - source)]
-    source, owner, is_own = source[order], owner[order], is_own[order]
-
-    arrays = {field.name: getattr(events, field.name) for field in fields(events) if field.name != "start"}
-    new = {name: array[source] for name, array in arrays.items() if isinstance(array, np.ndarray)}
-    for name in ("reset", "dose", "steady", "switch"):
-        new[name] = new[name] * is_own
-    latest = source - (~is_own & ~np.isin(source, events.start))
-    new |= {
-        "time": times[order],
-        "origin": origin[order],
-        "at_row": np.where(is_own, new["at_row"], new["before_row"]),
-        "dose_time": events.dose_time[latest],
-        "dose_amount": events.dose_amount[latest],
-        "start": np.searchsorted(owner, np.arange(len(subjects) + 1)),
-    }
-    probed = copy(design)
-    probed.events, probed.subject = replace(events, ids=events.ids[subjects], **new), owner  # type: ignore[arg-type]
-    return probed, place[: len(before)]

@@ -6,15 +6,7 @@ import pandas as pd
 from ..errors import ModelError
 from ..estimation.design import Design
 from ..model.functions import UNDEFINED
-from .predictor import Predictor, class_probabilities
-
-
-def row_predictor(design: Design) -> Predictor:
-    """The prediction and then the outputs, at each row with EVID 0 or 2."""
-    spec, events = design.spec, design.events
-    predictions = [*(distribution.prediction() for distribution in spec.observed.values()), UNDEFINED]
-    case = np.where(events.reported, events.endpoint % len(predictions), -1)
-    return Predictor(design, [[prediction, *spec.outputs.values()] for prediction in predictions], case)
+from .predictor import row_predictor
 
 
 def on_rows(design: Design, events: np.ndarray, columns: dict[str, np.ndarray]) -> pd.DataFrame:
@@ -30,13 +22,11 @@ def on_rows(design: Design, events: np.ndarray, columns: dict[str, np.ndarray]) 
 
 def predict(design: Design, values: np.ndarray, threads: int) -> pd.DataFrame:
     """For subjects whose effects are 0, each in the class that is most probable beforehand."""
-    predictor, subjects = row_predictor(design), np.arange(len(design.events.ids))
-    effects = np.zeros((len(subjects), design.effect_counts.max(), 1))
-    classes = 1 + class_probabilities(design, values)[0].argmax(axis=1, keepdims=True)
-    found = predictor(values, subjects, effects, classes, threads)[..., 0]
+    predictor = row_predictor(design, list(design.spec.outputs.values()))
+    found = predictor.typical(values, threads)
     undefined = predictor.events[design.events.scored[predictor.events] & ~np.isfinite(found[:, 0])]
     if len(undefined):
-        distribution = list(design.spec.observed.values())[design.events.endpoint[undefined[0]]]
+        distribution = design.spec.distributions[design.events.endpoint[undefined[0]]]
         advice = (
             "Give nl.LogDensity a mean= to predict from it"
             if distribution.prediction() is UNDEFINED

@@ -10,6 +10,7 @@ from ..estimation.design import Design, fault_of
 from ..kernels.lanes import WIDTH
 from ..kernels.threads import in_threads, pieces
 from ..model.expression import Expr, walk
+from ..model.functions import UNDEFINED
 
 
 class Predictor:
@@ -61,14 +62,33 @@ class Predictor:
         memory = lanes * (size + runner.row_counts[subjects] * max(map(len, runner.program.readouts[1])))
         return np.concatenate(in_threads(piece, pieces(runner.cost[subjects] * lanes, memory), threads))
 
+    def typical(self, values: np.ndarray, threads: int) -> np.ndarray:
+        """The expressions (rows, expressions) for effects of 0, in the `typical_classes`."""
+        design = self.design
+        effects = np.zeros((len(design.events.ids), design.effect_counts.max(), 1))
+        return self(values, np.arange(len(effects)), effects, typical_classes(design, values), threads)[
+            ..., 0
+        ]
+
+
+def row_predictor(design: Design, expressions: Sequence[Expr]) -> Predictor:
+    """The prediction and then `expressions`, at each row with EVID 0 or 2."""
+    # The last case is for rows of no endpoint, whose number is -1.
+    predictions = [*(distribution.prediction() for distribution in design.spec.distributions), UNDEFINED]
+    case = np.where(design.events.reported, design.events.endpoint % len(predictions), -1)
+    return Predictor(design, [[prediction, *expressions] for prediction in predictions], case)
+
+
+def typical_classes(design: Design, values: np.ndarray) -> np.ndarray:
+    """The class (subjects, 1) that is most probable before any observation, from 1."""
+    return 1 + class_probabilities(design, values)[0].argmax(axis=1, keepdims=True)
+
 
 def class_probabilities(design: Design, values: np.ndarray, part: slice = slice(None)) -> np.ndarray:
     """Each subject's prior probability of each class: (sets of `values`, subjects, classes)."""
     roots, values = design.class_probabilities(), np.atleast_2d(values)
-    constants, ids = (
-        {name: column[part] for name, column in design.constants.items()},
-        design.events.ids[part],
-    )
+    constants = {name: column[part] for name, column in design.constants.items()}
+    ids = design.events.ids[part]
     found = per_unit(walk(roots), values, design.spec.names, constants, 1)
     shape = (len(values), len(ids), 1)
     probabilities = np.concatenate([np.broadcast_to(found[root], shape) for root in roots], axis=2)

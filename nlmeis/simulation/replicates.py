@@ -22,9 +22,8 @@ Limit = float | str | Mapping[Any, float | str] | None
 def refuse_unexplained_limit(design: Design) -> None:
     events = design.events
     if "LIMIT" in events.names:
-        bounded = events.scored & np.isfinite(
-            cells.numbers(events.frame[events.names["LIMIT"]])[0][events.row]
-        )
+        limits, _ = cells.numbers(events.frame[events.names["LIMIT"]])
+        bounded = events.scored & np.isfinite(limits[events.row])
         if bounded.any():
             raise DataError(
                 f"{design.place(int(bounded.argmax()))}: column LIMIT has two meanings; choose one. With "
@@ -39,8 +38,7 @@ class Replicates:
     def __init__(self, design: Design, lloq: Limit, uloq: Limit, exact: bool) -> None:
         self.design, self.exact, events = design, exact, design.events
         self._scored = np.flatnonzero(events.scored)
-        timed = np.array([isinstance(d, TimeToEvent) for d in design.spec.observed.values()])
-        self._timed = timed[events.endpoint[self._scored]]
+        self._timed = design.spec.endpoints_of(TimeToEvent)[events.endpoint[self._scored]]
         self._lower, self._upper = self._limits("lloq", lloq), self._limits("uloq", uloq)
         self._refuse(self._lower >= self._upper, "lloq must lie below uloq.")
         for name in events.columns:
@@ -88,7 +86,7 @@ class Replicates:
                 raise ValueError(f"{option} must be a finite number or the name of a column, not {limit!r}.")
         return limits
 
-    def __call__(self, dv: np.ndarray, occurrences: list[Occurrences]) -> pd.DataFrame:
+    def __call__(self, dv: np.ndarray, occurrences: Occurrences) -> pd.DataFrame:
         """`dv` is (scored events, replicates). Rows that never count, such as blank ones, are left out."""
         events, replicates = self.design.events, dv.shape[1]
         dv, cens = self._censored(dv)
@@ -102,10 +100,8 @@ class Replicates:
         new = {name: values.ravel() for name, values in columns.items()}
         new["REPLICATE"] = np.repeat(np.arange(1, replicates + 1), len(rows))
         table = events.frame.iloc[np.tile(rows, replicates)]
-        if self.exact and occurrences:
-            table, new = self._with_events(
-                rows, new, Occurrences(*map(np.concatenate, zip(*occurrences, strict=True)))
-            )
+        if self.exact and self._timed.any():
+            table, new = self._with_events(rows, new, occurrences)
         table = table.reset_index(drop=True)
 
         asked = ~np.isnan(self._lower) | ~np.isnan(self._upper) | (self._timed[:, None] & (not self.exact))
@@ -135,7 +131,7 @@ class Replicates:
         happened = self._timed[:, None] & (dv == 1)
         if not self.exact:
             return reported, cens + happened
-        repeated = np.array([getattr(d, "repeated", False) for d in self.design.spec.observed.values()])
+        repeated = np.array([getattr(d, "repeated", False) for d in self.design.spec.distributions])
         goes_on = repeated[events.endpoint[self._scored], None]
         return np.where(happened, np.where(goes_on, 0.0, np.nan), reported), cens
 

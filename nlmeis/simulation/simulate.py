@@ -31,7 +31,7 @@ class Simulator:
 
     def __init__(self, design: Design) -> None:
         self.design, events = design, design.events
-        distributions = list(design.spec.observed.values())
+        distributions = design.spec.distributions
         if not events.scored.any():
             raise DataError("The table has no observation to simulate: no row has EVID 0 and MDV 0.")
         present = set(events.endpoint[events.scored].tolist())
@@ -55,7 +55,7 @@ class Simulator:
 
     def draw(
         self, values: np.ndarray, replicates: int, seed: int, threads: int, client: Any, exact: bool
-    ) -> tuple[np.ndarray, list[Occurrences]]:
+    ) -> tuple[np.ndarray, Occurrences]:
         """DV, and the events of the time-to-event endpoints. Finding their `exact` times changes no draw."""
         design, runner = self.design, self._predictor.runner
         replicates = checked_size(replicates, len(design.events.time), MAX_VALUES)
@@ -72,11 +72,11 @@ class Simulator:
         )
         piece = partial(self._piece, values, x, replicates, seed, exact)
         done = gathered(piece, parts, client, threads)
-        return np.concatenate([dv for dv, _ in done]), [found for _, several in done for found in several]
+        return np.concatenate([dv for dv, _ in done]), Occurrences.joined(found for _, found in done)
 
     def _piece(
         self, values: np.ndarray, x: np.ndarray, replicates: int, seed: int, exact: bool, part: slice
-    ) -> tuple[np.ndarray, list[Occurrences]]:
+    ) -> tuple[np.ndarray, Occurrences]:
         from scipy.special import ndtri
 
         design, subjects = self.design, np.arange(part.start, part.stop)
@@ -89,21 +89,19 @@ class Simulator:
         people = People(values, subjects, design.effects_of(x, subjects, ndtri(chances[:, 1:])), classes)
 
         found = self._predictor(*people)
-        events = self.events[
-            slice(*np.searchsorted(self.events, design.events.start[[part.start, part.stop]]))
-        ]
+        first, last = np.searchsorted(self.events, design.events.start[[part.start, part.stop]])
+        events = self.events[first:last]
         dv, occurrences = np.empty((len(events), replicates)), []
         for number, distribution in self._drawn.items():
             own = design.events.endpoint[events] == number
             if number in self._hazards:
-                occurrences.append(self._hazards[number].draw(rng, people, exact))
-                dv[own] = self._indicators(
-                    events[own], occurrences[-1], replicates, self._hazards[number].repeated
-                )
+                hazard = self._hazards[number]
+                occurrences.append(hazard.draw(rng, people, exact))
+                dv[own] = self._indicators(events[own], occurrences[-1], replicates, hazard.repeated)
             else:
                 arguments = dict(zip(self._wanted[number], found[own].swapaxes(0, 1), strict=False))
                 dv[own] = self._sample(rng, distribution, arguments, events[own])
-        return dv, occurrences
+        return dv, Occurrences.joined(occurrences)
 
     def _indicators(
         self, events: np.ndarray, found: Occurrences, replicates: int, repeated: bool
@@ -135,11 +133,8 @@ class Simulator:
             require(holds, name, arguments[name], rule)
         dv = distribution.sample(rng, arguments).astype(float)
         limit = self.design.events.limit[events]
-        if (
-            self.design.events.truncate
-            and isinstance(distribution, Continuous)
-            and (cut := limit == limit).any()
-        ):
+        cut = ~np.isnan(limit)
+        if self.design.events.truncate and isinstance(distribution, Continuous) and cut.any():
             on_rows = {name: array[cut] for name, array in arguments.items()}
             dv[cut] = distribution.sample_truncated(rng, on_rows, limit[cut, None])
         require(distribution.allows(dv), "DV", dv, distribution.support)

@@ -42,6 +42,17 @@ def grid(subjects, times, **columns):
     return study(times, subjects).assign(**columns)
 
 
+def rounded_sleep_fit(width, cens=1, **wrong):
+    """Simulated subjects, each of whose values is reported as the interval that it fell into."""
+    model = sleep_fit().model
+    data = model.simulate(grid(600, [0.0, 4.0, 9.0]), SLEEP, seed=1)
+    middle = (np.floor(data["DV"] / width) + 0.5) * width
+    data = data.assign(
+        TRUE=data["DV"], DV=middle + cens * width / 2, LIMIT=middle - cens * width / 2, CENS=cens
+    )
+    return model.evaluate(data, SLEEP | wrong, method="laplace", limit="interval")
+
+
 def mixture_model():
     """Two classes of random intercepts, at 0 and at 3."""
     second = nl.subpopulation("class", nl.param("p", 0.3, 0, 1)) == 2

@@ -75,6 +75,19 @@ def test_simulated_statistics_follow_the_mixture(name):
     assert abs(np.mean(statistics) - mean) < 3 * ((2 * mean + 0.25) / 60) ** 0.5
 
 
+def test_simulated_statistics_of_a_whole_block_follow_the_mixture():
+    models, statistics = uncertainty.NULLS["two variances and their correlation"][:2], []
+    for seed in range(100):
+        full, reduced = (model.fit(line_data(seed), threads=1) for model in models)
+        statistics.append(2 * (full.llf - reduced.llf))
+    found = full.lr_test(reduced)  # the weights depend on the design, which the studies share
+    assert found.boundary == ["sd_b0", "corr_b0_b1", "sd_b1"] and not found.notes
+    mean = sum(weight * df for df, weight in found.mixture.items())
+    variance = sum(weight * df * (df + 2) for df, weight in found.mixture.items()) - mean**2
+    # That rules out the conservative weights, whose mean is 2.5.
+    assert abs(np.mean(statistics) - mean) < 3 * (variance / 100) ** 0.5 < 2.5 - mean
+
+
 def test_too_few_subjects_get_the_conservative_weights():
     data = line_data(0, subjects=6, sd_b0=1.0, sd_b1=1.0)
     found = lines(["b0", "b1"]).fit(data).lr_test(lines([]).fit(data))

@@ -1,7 +1,17 @@
 import numpy as np
 import pandas as pd
 import pytest
-from analysis.closed_forms import BETA, OMEGA, SD, SLEEP, grid, regressors, sleep_fit, theophylline_fit
+from analysis.closed_forms import (
+    BETA,
+    OMEGA,
+    SD,
+    SLEEP,
+    grid,
+    regressors,
+    rounded_sleep_fit,
+    sleep_fit,
+    theophylline_fit,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -39,6 +49,30 @@ def test_the_check_passes_the_true_model_and_exposes_a_wrong_one(lloq, corrected
     if lloq:
         below = true[true["statistic"] == "share below the limit"]
         assert below["observed"] @ below["n"] == pytest.approx(data["CENS"].sum())
+
+
+def test_values_known_only_to_an_interval_keep_their_percentiles():
+    fit = rounded_sleep_fit(15.0)
+    table = fit.predictive_check(200).query("statistic.str.endswith('%')")
+    unrounded = fit.data.groupby("TIME")["TRUE"].quantile([0.05, 0.5, 0.95])
+    np.testing.assert_allclose(table["observed"], unrounded, atol=15 / 2)
+    assert table["outside"].mean() < 0.3
+    assert rounded_sleep_fit(15.0, b0=230).predictive_check(200)["outside"].mean() > 0.7
+
+
+def test_a_limit_of_zero_leaves_a_limit_of_quantification():
+    fit, data = theophylline_fit(), trial(3, lloq=3.0)
+    data["LIMIT"] = np.where(data["CENS"] == 1, 0.0, np.nan)
+    table = fit.model.evaluate(data, fit.params, method="laplace", limit="interval").predictive_check(20)
+    below = table[table["statistic"] == "share below the limit"]
+    assert below["observed"] @ below["n"] == pytest.approx(data["CENS"].sum())
+
+
+def test_untreated_subjects_stay_in_the_check():
+    data = grid(40, [0.0, 5.0, 12.0, 17.0], AMT=np.append(np.tile([100, 0], 40), np.zeros(80)))
+    model = nl.Model(nl.Normal(nl.lognormal("base", 10.0) - nl.compartments(cl=2.0, v=25.0), 1.0))
+    fit = model.evaluate(model.simulate(data), method="laplace")
+    assert fit.predictive_check(20, percentiles=[50])["n"].sum() == fit.nobs == 120
 
 
 def test_a_structurally_wrong_model_is_exposed_even_at_its_best_fit():

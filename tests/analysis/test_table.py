@@ -3,7 +3,17 @@ import pandas as pd
 import problems
 import pytest
 import reference_cases
-from analysis.closed_forms import BETA, OMEGA, SD, conditional, grid, regressors, sleep_fit, theophylline_fit
+from analysis.closed_forms import (
+    BETA,
+    OMEGA,
+    SD,
+    conditional,
+    grid,
+    regressors,
+    rounded_sleep_fit,
+    sleep_fit,
+    theophylline_fit,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import linalg, stats
@@ -125,3 +135,9 @@ def test_log_normal_residuals_are_those_of_the_logged_data():
     logged = nl.Model(nl.Normal(level, sd)).evaluate(data.assign(DV=np.log(data["DV"]))).table()
     np.testing.assert_allclose(natural[["IWRES", "CWRES"]], logged[["IWRES", "CWRES"]], atol=1e-5)
     np.testing.assert_allclose(natural["twice"], 2 * logged["IPRED"], rtol=1e-5)
+
+
+@pytest.mark.parametrize("width", [15.0, 60.0])
+@pytest.mark.parametrize("cens", [1, -1])
+def test_npde_of_values_known_only_to_an_interval(width, cens):
+    assert_standard_normal(rounded_sleep_fit(width, cens).table())

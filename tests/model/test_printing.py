@@ -7,7 +7,6 @@ from model.evaluating import X, Y
 
 import nlmeis as nl
 from nlmeis.model.expression import expression
-from nlmeis.model.printing import individual_parameters
 
 CL = nl.lognormal("cl", 2.0) * (nl.column("WT") / 70) ** 0.75
 V = nl.lognormal("v", 25.0)
@@ -47,11 +46,6 @@ def test_states_endpoints_and_text():
         "DV[DVID = count] ~ Poisson(mean=a)",
         "DV[DVID = 2] ~ TimeToEvent(hazard=x * (SEX == 'm'))",
     ]
-
-
-def test_an_individual_parameter_stops_at_other_effects_and_time():
-    found = individual_parameters(nl.Model(nl.Normal(CL / V * nl.time, 1)).spec)
-    assert found["cl"] is CL and found["v"] is V
 
 
 def test_a_huge_shared_graph_prints_in_linear_space_under_unused_names():

@@ -33,7 +33,7 @@ def convergence(fit: Results) -> Picture:
     history = fit.history
     if not fit.estimate.optimized:
         raise ValueError("This fit was evaluated at given values, so it has no path to plot.")
-    free = [p.name for p in fit.spec.parameters if not p.fixed]
+    free = fit.spec.free_names
     figure, axes = panels(1 + len(free), 4 if len(free) < 16 else 6, width=2.7, height=1.8)
     steps, stages = np.arange(len(history)), history["stage"].to_numpy()
     deviance = -2 * history["llf"].to_numpy()

@@ -28,7 +28,7 @@ from .canvas import (
 def goodness_of_fit(
     fitted: Fitted, diagnostics: dict[str, np.ndarray], number: int, log: bool | None
 ) -> Picture:
-    events, distribution = fitted.design.events, list(fitted.spec.observed.values())[number]
+    events, distribution = fitted.design.events, fitted.spec.distributions[number]
     if isinstance(distribution, TimeToEvent):
         raise ValueError("Event times have no residuals to plot. Use plot_vpc, which draws survival curves.")
     own = events.endpoint[fitted.scored] == number

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 
 from ...model.distributions import Continuous, TimeToEvent
+from ...simulation.designs import only, with_grid
 from ...simulation.predictor import Predictor
-from ..designs import only, with_grid
 from ..fitted import Fitted
-from ..integrals import places_of
-from ..predictions import Individuals, typical
+from ..predictions import Individuals
 from .canvas import BLUE, GREY, INK, Picture, heading, key, logarithmic, panels, plain, spans_decades
 
 _SHOWN, _COLUMNS, _DRAWS = 12, 4, 512
@@ -17,25 +16,22 @@ _MARKERS = ((0, "o", "DV"), (1, "v", "below this limit"), (-1, "^", "above this 
 
 
 def profiles(fitted: Fitted, subjects: Any, number: int, level: float, log: bool | None) -> Picture:
-    design, events, distribution = (
-        fitted.design,
-        fitted.design.events,
-        list(fitted.spec.observed.values())[number],
-    )
+    design, events, distribution = fitted.design, fitted.design.events, fitted.spec.distributions[number]
     observed = events.scored & (events.endpoint == number)
     candidates = np.unique(design.subject[observed])
     if subjects is None:
         places = candidates[np.linspace(0, len(candidates) - 1, min(len(candidates), _SHOWN)).astype(int)]
     else:
-        places = np.array(places_of(fitted, subjects))
+        places = np.array(fitted.places(subjects))
     figure, axes = panels(len(places), _COLUMNS, width=2.8, height=2.1)
 
     kept = np.unique(places)
     dense, added = with_grid(only(design, kept))
-    read = added | (dense.events.scored & (dense.events.endpoint == number))
+    read = dense.events.scored & (dense.events.endpoint == number)
+    read[added] = True
     predictor = Predictor(dense, [[distribution.prediction()]], np.where(read, 0, -1), 1e-6)
     mode, _, _, lower, upper = Individuals(fitted, predictor).summaries(level, _DRAWS, 0)[:, 0].T
-    curves = np.array([lower, upper, mode, typical(fitted, predictor)[:, 0]])
+    curves = np.array([lower, upper, mode, predictor.typical(fitted.values, fitted.threads)[:, 0]])
     timed, survival = bool(dense.events.time.any()), isinstance(distribution, TimeToEvent)
     if log is None:
         log = isinstance(distribution, Continuous) and spans_decades(events.dv[observed])

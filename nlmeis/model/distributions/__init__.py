@@ -1,13 +1,12 @@
 """Distributions of DV. Each gives its log density as an expression, and can be simulated."""
 
-from ..functions import UNDEFINED
 from .base import Censoring, Distribution
 from .continuous import Continuous, LogNormal, Normal, StudentT
 from .counts import Bernoulli, Binomial, Count, NegativeBinomial, Ordinal, Poisson
 from .custom import LogDensity
 from .events import TimeToEvent
 
-__all__ = ["FAMILIES", "UNDEFINED", "Censoring", "Continuous", "Count", "Distribution"]
+__all__ = ["FAMILIES", "Censoring", "Continuous", "Count", "Distribution"]
 
 FAMILIES: dict[str, type[Distribution]] = {
     family.__name__: family

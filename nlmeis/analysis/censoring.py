@@ -1,0 +1,56 @@
+"""What the censored rows of a fit hide: values beyond a limit of quantification, or within an interval."""
+
+import numpy as np
+
+from ..model.distributions import Continuous
+from .fitted import Fitted
+
+
+class Censored:
+    """Arrays over the scored rows.
+
+    A row with a LIMIT lies in an `interval` if its endpoint has observations beyond that LIMIT, as rounded
+    values do. If none has, as with LIMIT = 0, the row says no more than that it is beyond its DV.
+    """
+
+    def __init__(self, fitted: Fitted) -> None:
+        events, scored = fitted.design.events, fitted.scored
+        dv, limit, self._endpoint = events.dv[scored], events.limit[scored], events.endpoint[scored]
+        cens = events.cens[scored] * fitted.rows_of(Continuous)
+        self.interval = np.zeros(len(scored), bool)
+        # The limit of quantification below (1) and above (-1). Rows that do not give theirs get the widest.
+        self.limits = {side: np.full(len(scored), -side * np.inf) for side in (1, -1)}
+        for side, limits in self.limits.items():
+            for number in np.unique(self._endpoint[cens == side]):
+                own = self._endpoint == number
+                hidden = own & (cens == side)
+                exact = (side * dv[own & (cens == 0)]).min(initial=np.inf)
+                self.interval |= hidden & (
+                    (side * limit > exact) | (side * limit >= (side * dv[hidden]).min())
+                )
+                if (beyond := hidden & ~self.interval).any():
+                    limits[own], limits[beyond] = side * (side * dv[beyond]).min(), dv[beyond]
+        self.side = cens * ~self.interval  # of the limit that a row is beyond; 0 for none
+        self._low, self._high = np.minimum(dv, limit), np.maximum(dv, limit)
+        self._edges = {
+            number: np.unique(np.array([dv, limit])[:, self.interval & (self._endpoint == number)])
+            for number in np.unique(self._endpoint[self.interval])
+        }
+
+    def impute(self, row: int, values: np.ndarray, rng: np.random.Generator) -> None:
+        """Blur one row's observation, values[0], and its simulations alike, to what the data could tell."""
+        if self.interval[row]:
+            self.shuffle(row, values, rng)
+        for side, limits in self.limits.items():
+            hidden = side * values < side * limits[row]
+            pool = values[1:][hidden[1:]]
+            hidden[0] = self.side[row] == side
+            if len(pool):
+                values[hidden] = rng.choice(pool, hidden.sum())
+
+    def shuffle(self, row: int, values: np.ndarray, rng: np.random.Generator) -> None:
+        """Shuffle `values` within the row's interval, and within the others that its endpoint has."""
+        low, high, edges = self._low[row], self._high[row], self._edges[self._endpoint[row]]
+        values[0] = (low + high) / 2
+        cell = np.searchsorted(edges[(edges <= low) | (edges >= high)], values)
+        values[np.argsort(cell, kind="stable")] = values[np.lexsort((rng.random(len(values)), cell))]

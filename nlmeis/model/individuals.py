@@ -1,0 +1,103 @@
+"""Which part of the graph is a subject's value of a parameter.
+
+Python's variable names do not reach the graph, so this reads outward from each effect: through its typical
+value and covariate terms, up to where the parameter is put to use, as in cl / v or ed50 + DOSE.
+"""
+
+from collections.abc import Iterator
+
+from .expression import Expr, depending_on, walk
+from .specification import Specification
+
+_CHANGING = ("state", "concentration", "time", "time_after_dose", "last_dose", "dv")
+_SUMS, _PRODUCTS = ("add", "sub"), ("mul", "div")
+
+
+def individual_parameters(spec: Specification) -> dict[str, Expr]:
+    """By the name of each effect per subject. One whose typical value cannot be told is left out."""
+    nodes, dynamic = walk([*spec.dynamics(), *spec.arguments()]), set(walk([*spec.dynamics(), *spec.blocks]))
+    users: dict[Expr, list[Expr]] = {}
+    for node in nodes:
+        for arg in dict.fromkeys(node.args):
+            users.setdefault(arg, []).append(node)
+    effects = [node for node in nodes if node.op == "effect" and node.value.per is None]
+    between = set(effects)
+    foreign = depending_on(nodes, lambda node: node.op in _CHANGING or node in between)
+    roles = {
+        (prefix + name, arg)
+        for block in spec.blocks
+        for name, arg in zip(block.value.arguments, block.args, strict=True)
+        for prefix in ("", block.value.prefix)
+    }
+    found = {}
+    for effect in effects:
+        name, chain = effect.value.name, list(_outward(effect, users, foreign))
+        # What nl.compartments takes as cl= is the subject's cl, whatever its form.
+        stated = (node for node, _ in chain if (name, node) in roles)
+        value = next(stated, None)
+        if value is None:
+            value = _parameter(effect, chain, effect in dynamic, set(spec.arguments()))
+        if value is not None:
+            found[name] = value
+    return found
+
+
+def _outward(
+    node: Expr, users: dict[Expr, list[Expr]], foreign: set[Expr]
+) -> Iterator[tuple[Expr, Expr | None]]:
+    """Each operation that is the only use of the one before, with its other operand."""
+    while len(users.get(node, ())) == 1:
+        (parent,) = users[node]
+        other = next((arg for arg in parent.args if arg is not node), None)
+        plain = parent.op in ("add", "mul", "exp", "expit") or (
+            parent.op in ("sub", "div") and parent.args[0] is node
+        )
+        if not plain or other in foreign:
+            return
+        yield parent, other
+        node = parent
+
+
+def _parameter(
+    effect: Expr, chain: list[tuple[Expr, Expr | None]], dynamic: bool, predictions: set[Expr]
+) -> Expr | None:
+    """The last node of `chain` that is still the parameter.
+
+    In the dynamics, a column is a covariate. Elsewhere it may be a regressor, as in slope * DOSE.
+    """
+    found, typical, multiplied, after_column = None, False, False, False
+    for node, other in chain:
+        if other is None:  # exp or expit
+            # In exp(b0 + eta_b0), the subject's b0 stays on the scale of the estimate.
+            if multiplied or (not dynamic and effect.value.name in _parameters_in(node.args[0], _SUMS)):
+                break
+            found, multiplied = None if found is None else node, True
+            continue
+        product = node.op in _PRODUCTS
+        if product and any(arg is effect for arg in node.args):  # scales the effect
+            continue
+        reads = {part.op for part in walk([other])}
+        by_row = bool(reads & {"column", "matches", "effect", "subpopulation"})
+        level = (
+            bool(_parameters_in(other, _PRODUCTS if product else _SUMS)) or not by_row and "param" in reads
+        )
+        if (multiplied and not product) or (node.op == "div" and "param" in reads):
+            break
+        if typical:
+            is_reference = after_column and other.op == "const"  # as in v * WT / 70
+            if level or product != multiplied or not (by_row or is_reference):
+                break
+            if not dynamic and reads & {"column", "matches"}:
+                if product and (other.op == "column" or node in predictions):
+                    break
+                if not product:  # a covariate term only if an exp follows
+                    continue
+        found, typical, multiplied = node, typical or level, multiplied or product
+        after_column = other.op == "column"
+    return found
+
+
+def _parameters_in(root: Expr, ops: tuple[str, ...]) -> set[str]:
+    """The parameters that stand alone as terms of a sum, or as factors of a product."""
+    parts = walk([root], stop=lambda node: node.op not in ops)
+    return {part.value.name for part in parts if part.op == "param"}
