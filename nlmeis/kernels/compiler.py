@@ -2,9 +2,13 @@
 
 import ctypes
 import os
+import sys
+from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT, Popen, TimeoutExpired
+from tempfile import TemporaryDirectory
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -13,8 +17,12 @@ import llvmlite.binding as llvm
 import numba
 
 from ..cache import folder, read, write
+from . import assembler
 from .kernel import ENTRY, write_kernel
 from .program import Program
+from .threads import stop_if_ended
+
+_QUICK = 450_000  # characters of LLVM text that compile in about a second, even without AVX
 
 
 class Compiled(NamedTuple):
@@ -38,11 +46,6 @@ def compiled(program: Program) -> Compiled:
         return _loaded[key]
 
 
-def assembly(program: Program) -> str:
-    """The kernel's machine code, as text."""
-    return _machine().emit_assembly(_module(program)[0])
-
-
 @cache
 def _cpu() -> tuple[str, str]:
     """The CPU that numba compiles for."""
@@ -64,28 +67,42 @@ def _toolchain() -> str:
     )
 
 
-def _machine() -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(*_cpu(), opt=1, reloc="pic", codemodel="small", jit=True)
-
-
-def _module(program: Program) -> tuple[Any, int]:
-    code = write_kernel(program)
-    code.module.triple = llvm.get_process_triple()
-    module = llvm.parse_assembly(str(code.module))
-    module.verify()
-    return module, code.scratch_size
-
-
 def _compile(program: Program) -> bytes:
-    module, scratch_size = _module(program)
-    return scratch_size.to_bytes(8, "little") + _machine().emit_object(module)
+    stop_if_ended()  # this thread may have waited for one that was stopped
+    code = write_kernel(program)
+    text = str(code.module)
+    content = assembler.object_file(text, *_cpu()) if len(text) < _QUICK else _assembled_apart(text)
+    return code.scratch_size.to_bytes(8, "little") + content
+
+
+def _assembled_apart(text: str) -> bytes:
+    """In a process, which Ctrl-C can end.
+
+    LLVM cannot be stopped, and a thread left in it would hold llvmlite's lock against every later fit.
+    """
+    with TemporaryDirectory() as temporary:
+        source, target = Path(temporary, "kernel.ll"), Path(temporary, "kernel.o")
+        source.write_text(text)
+        command = [sys.executable, "-P", assembler.__file__, str(source), str(target), *_cpu()]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+        with Popen(command, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, env=environment) as child:
+            try:
+                while child.returncode is None:
+                    stop_if_ended()
+                    with suppress(TimeoutExpired):
+                        output = child.communicate(timeout=0.1)[0]
+            finally:
+                child.kill()
+        if child.returncode:
+            raise RuntimeError(
+                f"The process that compiles the model ended with status {child.returncode}. Is memory short? "
+                + output.decode(errors="replace")
+            )
+        return target.read_bytes()
 
 
 def _load(content: bytes) -> Compiled:
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(), use_lmm=True)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), assembler.machine(*_cpu()), use_lmm=True)
     engine.add_object_file(llvm.ObjectFileRef.from_data(content[8:]))
     engine.finalize_object()
     call = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(engine.get_function_address(ENTRY))

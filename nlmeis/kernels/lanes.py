@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 WIDTH = 32
+_LONG_BLOCK, _SHORT_BLOCK = 1500, 50  # instructions without a branch
 
 REAL, INT, FLAG = ir.DoubleType(), ir.IntType(64), ir.IntType(1)
 LANES, BITS, MASK = (ir.VectorType(kind, WIDTH) for kind in (REAL, INT, FLAG))
@@ -207,6 +208,7 @@ class Code:
         self.scratch_size = 0
         self._arguments = list(arguments)
         self._routines: dict[Callable, ir.Function] = {}
+        self._longest_block = _LONG_BLOCK
 
     def define(self, name: str, body: Callable[[], None]) -> ir.Function:
         function = ir.Function(self.module, _SIGNATURE, self.module.get_unique_name(name))
@@ -225,6 +227,18 @@ class Code:
             self._routines[body] = self.define(body.__name__, body)
             self._routines[body].linkage = "internal"
         self.builder.call(self._routines[body], self.builder.function.args)
+
+    def _cut_long_block(self) -> None:
+        """LLVM's time grows with the square of a block's length, so a large model gets short blocks.
+
+        The branch between them is never taken, but LLVM cannot know that and so keeps them apart.
+        """
+        builder = self.builder
+        if len(builder.block.instructions) > self._longest_block:
+            self._longest_block = _SHORT_BLOCK
+            never = builder.icmp_unsigned("==", builder.function.args[0], _POINTER(None))
+            with builder.if_then(never, likely=False):
+                builder.ret_void()
 
     def argument(self, name: str, kind: ir.Type = INT) -> Variable:
         """A number that the caller passes."""
@@ -252,6 +266,7 @@ class Code:
         return variable
 
     def cast(self, value: Any, kind: ir.Type) -> Value:
+        self._cut_long_block()  # here, because nearly every instruction casts its operands
         builder = self.builder
         element = getattr(kind, "element", kind)
         if not isinstance(value, Value):

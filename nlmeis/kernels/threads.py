@@ -67,24 +67,28 @@ def without_blas_threads() -> Iterator[None]:
                 blas.limit.restore_original_limits()
 
 
+def stop_if_ended() -> None:
+    """In a worker, raise once the call that it works for has ended. Only the main thread hears Ctrl-C."""
+    if hasattr(_worker, "ended") and _worker.ended.is_set():
+        raise CancelledError
+
+
 def in_threads(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
     """A call from a worker runs in that worker, and ends at its next item once the outer call has ended.
 
     Otherwise the workers would go on for minutes after Ctrl-C or an error, and keep Python from exiting.
     """
-    nested = hasattr(_worker, "ended")
-    ended = _worker.ended if nested else threading.Event()
+    ended = threading.Event()
 
     def run(item: T) -> R:
-        if ended.is_set():
-            raise CancelledError
+        stop_if_ended()
         return function(item)
 
     def run_as_worker(item: T) -> R:
         _worker.ended = ended
         return run(item)
 
-    if threads == 1 or len(items) < 2 or nested:
+    if threads == 1 or len(items) < 2 or hasattr(_worker, "ended"):
         return [run(item) for item in items]
     try:
         return list(_pool(os.getpid(), threads).map(run_as_worker, items))

@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import re
+import signal
 import subprocess
 import sys
 
@@ -13,7 +14,9 @@ from kernels.solving import METHODS, model_of, predictor, table
 from numpy.testing import assert_allclose
 
 import nlmeis as nl
-from nlmeis.kernels import compiler
+from nlmeis.kernels import assembler, compiler, lanes
+from nlmeis.kernels.kernel import write_kernel
+from nlmeis.kernels.threads import in_threads
 
 CP = nl.compartments(cl=nl.lognormal("cl", 2), v=10, ka=1.5, q=1, vp=20)
 DATA = table([1, 5], {"AMT": 100})
@@ -29,7 +32,8 @@ on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reaso
 @on_x86
 @pytest.mark.parametrize("method", METHODS)
 def test_the_arithmetic_is_on_vectors(method):
-    text = compiler.assembly(predictor(model_of(CP), DATA, [np.log(CP)], method).runner.program)
+    code = write_kernel(predictor(model_of(CP), DATA, [np.log(CP)], method).runner.program)
+    text = assembler.machine(*compiler._cpu()).emit_assembly(assembler.parsed(str(code.module)))
     packed, scalar = (len(re.findall(rf"\tv?(add|sub|mul|div|fn?m\w+){kind}d\t", text)) for kind in "ps")
     assert packed > 20 * scalar > 0
     assert not re.search(r"\b(exp|log|pow|sqrt|floor)\b", text)  # no calls of the scalar library
@@ -93,6 +97,49 @@ def test_a_cache_that_cannot_be_written_only_costs_time(compilations, tmp_path, 
     first = predicted_anew()
     monkeypatch.setenv("NLMEIS_CACHE_DIR", str(next(tmp_path.iterdir()) / "below_a_file"))
     assert predicted_anew() == first
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends a signal")
+@pytest.mark.parametrize("threads", [1, 2])
+def test_ctrl_c_ends_a_long_compilation_and_leaves_the_next_one_unharmed(
+    threads, compilations, monkeypatch, tmp_path, request
+):
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
+    slow, log = tmp_path / "slow.py", tmp_path / "log"
+    slow.write_text(
+        f"import os, time\nlog = open({str(log)!r}, 'a')\nprint(os.getpid(), file=log, flush=True)\n"
+        f"os.kill({os.getpid()}, 2)\ntime.sleep(60)\nprint('finished', file=log)"
+    )
+    monkeypatch.setattr(compiler, "_QUICK", 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(assembler, "__file__", str(slow))
+        with pytest.raises(KeyboardInterrupt):
+            in_threads(predicted_anew, [1, 2], threads)
+        with compiler._lock:  # a worker holds it until it has noticed
+            (child,) = log.read_text().split()
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(child), 0)
+    apart = predicted_anew()
+    monkeypatch.setattr(compiler, "_QUICK", np.inf)
+    assert_allclose(predicted_anew(factor=2), 2 * np.array(apart))
+
+
+def test_a_compiling_process_that_fails_says_why(compilations, monkeypatch):
+    monkeypatch.setattr(compiler, "_QUICK", 0)
+    monkeypatch.setattr(assembler, "__file__", "absent.py")
+    with pytest.raises(RuntimeError, match="status 2.*absent.py"):
+        predicted_anew()
+
+
+def test_a_large_model_gets_short_blocks_and_the_same_values(compilations):
+    model = model_of(sum(np.exp(-k * CP / 100) for k in range(1, 150)))
+    assert_allclose(
+        model.predict(DATA).PRED, [sum(np.exp(-np.arange(1, 150) * cp / 100)) for cp in predicted_anew()]
+    )
+    functions = write_kernel(compilations[0]).module.functions
+    lengths = sorted(len(block.instructions) for function in functions for block in function.blocks)
+    assert sum(lengths) > 3 * lanes._LONG_BLOCK and lengths[-1] < 1.1 * lanes._LONG_BLOCK
 
 
 @on_x86

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 
-from nlmeis.kernels import runge_kutta
-from nlmeis.kernels.compiler import _load, _machine, llvm
+from nlmeis.kernels import assembler, runge_kutta
+from nlmeis.kernels.compiler import _cpu, _load
 from nlmeis.kernels.kernel import ENTRY
 from nlmeis.kernels.lanes import LANES, WIDTH, Code
 
@@ -35,8 +35,7 @@ def one_step(method, sizes):
         values.write([*new, *error])
 
     code.define(ENTRY, body)
-    code.module.triple = llvm.get_process_triple()
-    kernel = _load(bytes(8) + _machine().emit_object(llvm.parse_assembly(str(code.module))))
+    kernel = _load(bytes(8) + assembler.object_file(str(code.module), *_cpu()))
     values, scratch = np.tile(sizes, (4, 1)), np.empty(code.scratch_size + 1)
     arguments = np.array([values.ctypes.data])
     kernel.call(arguments.ctypes.data, scratch.ctypes.data)
