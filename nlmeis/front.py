@@ -2,12 +2,15 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
+from inspect import signature
 from os import PathLike
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from .data.names import suggestion
 from .errors import ConvergenceWarning, ModelError
 from .estimation.design import Design
 from .estimation.estimate import Problem
@@ -116,28 +119,26 @@ class Model:
         _warn(estimate.problems)
         return Fit(self.spec, problem.design.events.frame, settings, estimate)
 
-    def evaluate(
-        self, data: Table, params: Values = None, method: str = "is", seed: int = 0, **options: Any
-    ) -> Fit:
-        """A fit at these values, without optimizing. The options are those of `fit`."""
-        problem = self._problem(data, params, method=method, seed=seed, **options)
+    def evaluate(self, data: Table, params: Values = None, *args: Any, **options: Any) -> Fit:
+        """A fit at these values, without optimizing.
+
+        The other arguments are those of `fit`, from `method` on. `start` gives what `params` leaves out.
+        """
+        problem = self._problem(data, params, *args, **options)
         estimate = problem.estimate(False, False)
         _warn(estimate.problems)
         return Fit(self.spec, problem.design.events.frame, problem.settings, estimate)
 
-    def loglike(
-        self, data: Table, params: Values = None, method: str = "is", seed: int = 0, **options: Any
-    ) -> Evaluation:
-        """The log likelihood at these values. The options are those of `fit`."""
-        problem = self._problem(data, params, method=method, seed=seed, **options)
-        evaluation = problem.loglike()
+    def loglike(self, data: Table, params: Values = None, *args: Any, **options: Any) -> Evaluation:
+        """The log likelihood at these values. The arguments are those of `evaluate`."""
+        evaluation = self._problem(data, params, *args, **options).loglike()
         _warn(evaluation.problems)
         return evaluation
 
     def integrand(
         self, data: Table, params: Values, subject: Any, **options: Any
     ) -> Callable[[Any], np.ndarray]:
-        """One subject's log h(z), as a function of points (M, d).
+        """One subject's log h(z), as a function of points (M, d). The options are those of `evaluate`.
 
         Its likelihood is the mean of h under N(0, I), and the effects are the lower Cholesky factor times z.
         For a mixture, h is summed over the classes.
@@ -146,13 +147,21 @@ class Model:
         return integrand(problem, subject_place(problem, subject))
 
     def predict(
-        self, data: Table, params: Values = None, *, threads: int | None = None, **reading: Any
+        self,
+        data: Table,
+        params: Values = None,
+        *,
+        columns: Mapping[str, Any] | None = None,
+        covariates: str = "next",
+        limit: str | None = None,
+        threads: int | None = None,
     ) -> pd.DataFrame:
         """The rows with EVID 0 or 2, with PRED and the outputs for effects of 0. DV is not needed.
 
-        `reading` takes `columns`, `covariates` and `limit`, as `fit` does.
+        The options are as in `fit`.
         """
-        design = Design(self.spec, data, False, list(self.spec.outputs.values()), **reading)
+        outputs = list(self.spec.outputs.values())
+        design = Design(self.spec, data, False, outputs, columns=columns, covariates=covariates, limit=limit)
         return predict(design, self.spec.values(params), thread_count(threads))
 
     def simulate(
@@ -165,31 +174,38 @@ class Model:
         lloq: Limit = None,
         uloq: Limit = None,
         events: str = "exact",
+        columns: Mapping[str, Any] | None = None,
+        covariates: str = "next",
+        limit: str | None = None,
         threads: int | None = None,
         client: Any = None,
-        **reading: Any,
     ) -> pd.DataFrame:
         """The table with new effects and DV for each REPLICATE. Each replicate can be fitted.
 
         Values are censored only below `lloq` and above `uloq`: each a number, a column's name, or a dict of
         those by endpoint. A time-to-event endpoint gets a row for each event; with `events="interval"`, its
-        next row reports the event instead. `reading` takes `columns`, `covariates` and `limit`.
+        next row reports the event instead. The other options are as in `fit`.
         """
-        design, values = Design(self.spec, data, False, **reading), self.spec.values(params)
-        if reading.get("limit") is None:
+        design = Design(self.spec, data, False, columns=columns, covariates=covariates, limit=limit)
+        values = self.spec.values(params)
+        if limit is None:
             refuse_unexplained_limit(design)
         return simulate(design, values, replicates, seed, thread_count(threads), client, lloq, uloq, events)
 
-    def _problem(
-        self,
-        data: Table,
-        params: Values,
-        threads: int | None = None,
-        client: Any = None,
-        progress: bool = False,
-        **options: Any,
-    ) -> Problem:
-        return Problem(self.spec, data, self.spec.values(params), Settings(**options), threads, client)
+    def _problem(self, data: Table, params: Values, *args: Any, **options: Any) -> Problem:
+        """`args` and `options` are read as `fit` would read them after `data`."""
+        try:
+            given = _FIT.bind(self, data, *args, **options).arguments
+        except TypeError as error:
+            unknown = [name for name in options if name not in _FIT.parameters]
+            hint = suggestion(unknown[0], [*_FIT.parameters, "params"]) if unknown else ""
+            raise TypeError(f"This call takes the options of Model.fit(): {error}.{hint}") from None
+        settings = Settings(**{f.name: given[f.name] for f in fields(Settings) if f.name in given})
+        values = self.spec.values(params)
+        if given.get("start") is not None:
+            named = [name in ({} if params is None else params) for name in self.spec.names]
+            values = np.where(named, values, self._start(given["start"]))
+        return Problem(self.spec, data, values, settings, given.get("threads"), given.get("client"))
 
     def _start(self, start: Values | Results) -> np.ndarray:
         if isinstance(start, Results):
@@ -203,3 +219,6 @@ class Model:
                     "Leave it out, or use model.fix."
                 )
         return values
+
+
+_FIT = signature(Model.fit)
