@@ -214,19 +214,25 @@ def locate(
         proposals = TMixtures.of(owner, share[owner, start], modes.point[owner, start], cov)
         return replace(new, proposals=proposals, mode_masses=share[owner, start])
     if not search and old is not None and old.proposals is not None:
-        # Several components trace a curved ridge of the likelihood, which a straight move would leave. They
-        # keep the individual's parameters, as if the data were far more informative than the mode suggests.
-        firmness = np.where(np.diff(old.proposals.start) > 3, 100.0, 1.0)[:, None, None]
-        firm = replace(
-            old,
-            curvature=_with_prior(firmness * (old.curvature - np.eye(cohort.dim))),
-            push=firmness * old.push,
-        )
-        centre, matrix = carried(cohort, firm, x, shifts)
-        return replace(
-            new, proposals=old.proposals.moved(centre - (matrix @ old.mode[..., None])[..., 0], matrix)
-        )
+        return replace(new, proposals=_moved_proposals(cohort, old, new))
     return new
+
+
+def _moved_proposals(cohort: Cohort, old: Conditionals, new: Conditionals) -> TMixtures:
+    assert old.proposals is not None
+    components = np.diff(old.proposals.start)
+    # Several components trace a curved ridge of the likelihood, which a straight move would leave. They
+    # keep the individual's parameters, as if the data were far more informative than the mode suggests.
+    firmness = np.where(components > 3, 100.0, 1.0)[:, None, None]
+    information = firmness * (old.curvature - np.eye(cohort.dim))
+    firm = replace(old, curvature=_with_prior(information), push=firmness * old.push)
+    centre, matrix = carried(cohort, firm, new.position.x, new.shifts)
+    if cohort.roles.still < len(cohort.roles.direct):
+        # What a direct parameter does is known only to first order, so a lone component goes with its mode.
+        lone = (components == 1) & np.isfinite(old.peak + new.peak)
+        before, after = (np.linalg.cholesky(state.curvature[lone]).mT for state in (old, new))
+        centre[lone], matrix[lone] = new.mode[lone], np.linalg.solve(after, before)
+    return old.proposals.moved(centre - (matrix @ old.mode[..., None])[..., 0], matrix)
 
 
 def _push(cohort: Cohort, position: Position, shifts: np.ndarray, mode: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from .integrator import Integrator, Likelihood
 from .optimizer import Optimizer, Point
 from .search import spike
 from .settings import Settings
+from .stopping import Stopping
 from .study import Study
 from .workers import Workers, total
 
@@ -22,8 +23,11 @@ PILOT_DRAWS = 256
 ESTIMATE_TOLERANCE = 0.035
 _DEFAULT_MOST = 2**20  # draws per subject, unless tol asks for more
 _MOST_FOR_ESTIMATES = 2**17
-_FAR = 4.0  # a gain in log likelihood after which proposals are built afresh
-_ADAPTATIONS, _PLANS = 6, 12
+_MOST_EXCESS = 30.0  # of variance that one plan removes: a noisy Hessian can exaggerate the need
+_CLOSE = 4.0  # the gain in log likelihood within which proposals are worth improving
+_OUTDATED = 20.0  # the rise after which they are built afresh
+_SPOILT = 25.0  # the growth in variance that has the same result
+_ADAPTATIONS, _PLANS, _STALLS, _STEPS = 6, 12, 3, 100  # at most
 _NO_ESTIMATES = np.empty((0, 0))
 
 
@@ -44,6 +48,7 @@ class Exact(Integrator):
             self._drawer = Chosen(settings.proposal, settings.scheme, settings.qmc)
         self._keys = (stream(settings.seed, "round", number) for number in count())
         self._key, self._matched, self._adaptations = next(self._keys), False, 0
+        self._plans, self._built_at, self._least_variance = 0, -np.inf, np.inf
 
     def _pilot(self, position: Position, states: Any) -> Point:
         """Search for every mode, and try the proposals that they give."""
@@ -90,7 +95,7 @@ class Exact(Integrator):
         point, draws = self._match(point), min(max(self.settings.draws, PILOT_DRAWS), 4096)
         for _ in range(2 if draws > PILOT_DRAWS else 1):
             point = self._objective(point.x, None, point, draws)
-            point = self._plan(point, max(point.sums.variance**0.5, 1e-9), _NO_ESTIMATES)
+            point = self._plan(point, max(point.sums.llf_se, 1e-9), _NO_ESTIMATES)
         return point
 
     def _has_poor_weights(self, point: Point) -> bool:
@@ -99,65 +104,72 @@ class Exact(Integrator):
             return False
         return total(self.workers.map(rounds.poor_count, point.states)[1]) > 0.01 * self.subjects
 
+    def _begin(self, optimizer: Optimizer, x: np.ndarray, near: Point) -> Point:
+        """A point with derivatives, from proposals that are built afresh."""
+        steps = optimizer.quadratic(near).difference_steps(x[optimizer.coordinates.free])
+        point = self._pilot(Position(x, steps, self.tolerance), near.states)
+        if self.settings.draws and self._adapts:
+            point = self.objective(x, steps, self._plan_for_fixed_draws(point))
+        self._built_at, self._least_variance = max(point.sums.llf, near.sums.llf), point.sums.variance
+        return point
+
+    def _is_stale(self, point: Point) -> bool:
+        """Whether the fit has moved on so far that its proposals no longer suit."""
+        self._least_variance = min(self._least_variance, point.sums.variance)
+        spoilt = point.sums.variance > max(_SPOILT * self._least_variance, (self.tol / 2) ** 2)
+        risen = point.sums.llf - self._built_at
+        return bool(self.dim) and (spoilt and risen > 1.0 if self._plans else risen > _OUTDATED)
+
+    def _sharpened(self, point: Point, watched: np.ndarray) -> Point:
+        """The point with better proposals or more draws for its next round."""
+        if not self._matched:
+            return self._match(point)
+        self._plans += 1
+        return self._plan(point, np.inf, watched)
+
     def polish(self, optimizer: Optimizer, x: np.ndarray, near: Point, optimize: bool) -> tuple[Point, bool]:
-        fixed, objective = self.settings.draws, self.objective
-
-        def pilot(x: np.ndarray, near: Point) -> Point:
-            steps = optimizer.quadratic(near).difference_steps(x[optimizer.coordinates.free])
-            point = self._pilot(Position(x, steps, self.tolerance), near.states)
-            return objective(x, steps, self._plan_for_fixed_draws(point)) if fixed and self._adapts else point
-
-        point = pilot(x, near)
-        searched_at, plans, stalls = point.sums.llf, 0, 0
-        room, heights = optimizer.quadratic(point).room, list[float]()
-        for _ in range(100):
+        point, stopping, stalls = self._begin(optimizer, x, near), Stopping(self.dim > 0), 0
+        room = optimizer.quadratic(point).room
+        for _ in range(_STEPS):
             optimizer.record("refine", point)
-            quadratic = optimizer.quadratic(point)
             if (vanishing := optimizer.vanishing(point, room)).any():
                 raise spike(self, point, vanishing)
-            gain, noise = quadratic.gain if optimize else 0.0, 4 * quadratic.noise_gain
-            close = gain < _FAR + noise
-            if close and self.dim and not plans and point.sums.llf > searched_at + 5 * _FAR:
-                point = pilot(point.x, point)
-                searched_at = point.sums.llf
+            quadratic = optimizer.quadratic(point)
+            gain = quadratic.gain if optimize else 0.0
+            close = gain < _CLOSE + quadratic.noise_gain
+            if close and self._is_stale(point):
+                point = self._begin(optimizer, point.x, point)
                 continue
-            watched = _watched(optimizer, point)
-            errors = ((watched @ point.sums.gradient_cov) * watched).sum(axis=1)
-            precise = bool(fixed) or (errors.max(initial=0.0) <= 1 and not self._has_poor_weights(point))
-            # With the same draws the steps die out, unless h jumps; then the noise has to do.
-            heights = [*heights, point.sums.llf] if precise and close else []
-            # Adapted proposals mark a rugged likelihood, whose Hessian must come from closer by.
-            left = 0.001 + noise * max(0.25 * len(heights), self._adaptations == 0) if self.dim else 1e-7
-            if precise and gain < left:
+
+            watched, excess = _watched(optimizer, point)
+            poor = self._has_poor_weights(point)
+            precise = bool(self.settings.draws) or (excess <= 1 and not poor)
+            if not (close and precise):
+                stopping.restart()
+            elif stopping.reached(quadratic, gain, rugged=self._adaptations > 0):
                 return point, True
-            # Steps may also circle the tip of a cone, where an sd is 0 and its correlations are free.
-            level = len(heights) >= 8 and np.ptp(heights[-8:]) < 0.02 + 2 * point.sums.variance**0.5
-            if level and gain < 0.05 + noise:
-                return point, True
-            longest = 0.3 if self._adaptations else np.inf  # a long step would spoil adapted proposals
-            slack = 0.02 + 6 * point.sums.variance**0.5 if self.dim else 1e-9
+
             if close and not (self._matched and precise):
-                plans += self._matched
-                if plans > _PLANS:
+                if self._plans == _PLANS:
                     break
                 # Poor weights say little of the draws that are needed, and nothing of where to step.
-                blind = self._has_poor_weights(point) and point.sums.variance > 25 * self.tol**2
-                point = (
-                    self._plan(point, np.inf, _NO_ESTIMATES if blind or gain > 1 else watched)
-                    if self._matched
-                    else self._match(point)
-                )
+                blind = poor and point.sums.llf_se > 5 * self.tol
+                point = self._sharpened(point, _NO_ESTIMATES if blind or gain > 1 else watched)
                 if blind:
-                    point = objective(point.x, point.steps, point)
+                    point = self.objective(point.x, point.steps, point)
                     continue
-            found = optimizer.advance(objective, point, quadratic, slack, longest) if optimize else None
-            if found is None and optimize:
-                # One heavy weight may have flattered this point.
+            found = self._stepped(optimizer, point) if optimize else None
+            if found is None and optimize:  # one heavy weight may have flattered this point
                 stalls, self._key = stalls + 1, next(self._keys)
-                if stalls > 2:
+                if stalls == _STALLS:
                     break
-            point = found or objective(point.x, point.steps, point)
+            point = found or self.objective(point.x, point.steps, point)
         return point, False
+
+    def _stepped(self, optimizer: Optimizer, point: Point) -> Point | None:
+        longest = 0.3 if self._adaptations else np.inf  # a long step would spoil adapted proposals
+        slack = 0.02 + 6 * point.sums.llf_se if self.dim else 1e-9
+        return optimizer.advance(self.objective, point, slack, longest)
 
     def likelihood(self, x: np.ndarray, near: Point | None) -> Likelihood:
         fixed = self.settings.draws
@@ -165,7 +177,7 @@ class Exact(Integrator):
         if not self._matched and fixed:
             near = self._plan_for_fixed_draws(near)
         elif not self._matched:
-            enough = 2 * near.sums.variance**0.5 < 0.7 * self.tol and not self._has_poor_weights(near)
+            enough = 2 * near.sums.llf_se < 0.7 * self.tol and not self._has_poor_weights(near)
             near = self._match(near) if enough else self._objective(x, None, self._match(near))
         for attempt in range(_PLANS):
             if self.dim and not fixed:
@@ -173,7 +185,7 @@ class Exact(Integrator):
             # Fresh draws: those that an optimizer or a plan has seen would flatter the result.
             self._key = stream(self.settings.seed, "final", attempt)
             near = self._objective(x, None, near, fixed)
-            error = 2 * near.sums.variance**0.5
+            error = 2 * near.sums.llf_se
             if fixed or error <= self.tol:
                 return self.reported(near.states, [])
         problem = (
@@ -184,12 +196,17 @@ class Exact(Integrator):
         return self.reported(near.states, [problem])
 
 
-def _watched(optimizer: Optimizer, point: Point) -> np.ndarray:
-    """For each regular estimate, the map from the gradient to its change in allowed errors."""
+def _watched(optimizer: Optimizer, point: Point) -> tuple[np.ndarray, float]:
+    """For each regular estimate, the map from the gradient to its change in allowed errors.
+
+    Also the largest Monte Carlo variance in those units.
+    """
     quadratic, jacobian = optimizer.quadratic(point), optimizer.coordinates.jacobian(point.x)
     response = jacobian @ quadratic.covariance_given(quadratic.at_bound)
     variance = (response * jacobian).sum(axis=1)
     # Where the Hessian is no covariance, or one of no use, more draws would be wasted.
     regular = (variance > 0) & (variance < (0.3 * (quadratic.upper - quadratic.lower)) ** 2)
     regular &= ~quadratic.at_bound & ~quadratic.unidentified
-    return response[regular] / (ESTIMATE_TOLERANCE * np.sqrt(variance[regular, None]))
+    watched = response[regular] / (ESTIMATE_TOLERANCE * np.sqrt(variance[regular, None]))
+    excess = ((watched @ point.sums.gradient_cov) * watched).sum(axis=1).max(initial=0.0)
+    return watched / max(excess / _MOST_EXCESS, 1.0) ** 0.5, excess

@@ -25,6 +25,10 @@ class Sums(NamedTuple):
     outer: np.ndarray  # of the subjects' gradients with themselves
     gradient_cov: np.ndarray  # Monte Carlo
 
+    @property
+    def llf_se(self) -> float:
+        return self.variance**0.5
+
 
 @dataclass(frozen=True)
 class Integrals:

@@ -85,7 +85,7 @@ class Integrator:
         self.subjects = len(study.design.events.ids)
         self.dim = max(cohort.dim for cohort in study.cohorts)
         self._search_draws = 32 if self.dim <= 2 else 64 if self.dim <= 5 else 128
-        self._search_key = stream(settings.seed if settings.method == "is" else 0, "search")
+        self._search_key = stream(0, "search")  # so that no seed or method picks another maximum
 
     def polish(self, optimizer: Optimizer, x: np.ndarray, near: Point, optimize: bool) -> tuple[Point, bool]:
         """The point from which one more Newton step reaches the maximum, and whether it was found.

@@ -256,15 +256,17 @@ class Quadratic:
             step = step / max(np.abs(step / self.natural).max(), 1.0)
         return float(abs(self.sums.gradient @ step - 0.5 * step @ self.information @ step))
 
-    @property
+    @cached_property
     def noise_gain(self) -> float:
-        """What `gain` would be at the maximum, on average, from Monte Carlo error alone."""
-        return 0.5 * float((self.covariance * self.sums.gradient_cov).sum())
+        """What Monte Carlo error alone can make of `gain` at the maximum: four times its mean there."""
+        return 2.0 * float((self.covariance * self.sums.gradient_cov).sum())
 
     @cached_property
     def _reach(self) -> np.ndarray:
         # Right at a bound, a standard error is no long way.
-        linear = np.maximum(10 * self.room, np.minimum(1 / self.scale, np.where(self._regular, np.inf, 100 * self.room)))
+        linear = np.maximum(
+            10 * self.room, np.minimum(1 / self.scale, np.where(self._regular, np.inf, 100 * self.room))
+        )
         return np.minimum(self.natural, np.where(self._curved, self.room, linear))
 
     def step(self, radius: float) -> np.ndarray:

@@ -117,9 +117,10 @@ class Optimizer:
         self._bar.update()
 
     def advance(
-        self, objective: Objective, point: Point, quadratic: Quadratic, slack: float, longest: float = np.inf
+        self, objective: Objective, point: Point, slack: float, longest: float = np.inf
     ) -> Point | None:
         """A point that is higher, or lower by less than `slack`. None if there is none to be found."""
+        quadratic = self.quadratic(point)
         step = quadratic.step(min(self._radius, longest))
         for attempt in range(8):
             x = self._moved(point, quadratic, step)
@@ -133,9 +134,7 @@ class Optimizer:
                 and np.isfinite(trial.sums.hessian).all()
                 and trial.sums.llf > point.sums.llf - slack
             ):
-                overshot = (
-                    trial.sums.llf < point.sums.llf and quadratic.gain > 0.02 + 4 * quadratic.noise_gain
-                )
+                overshot = trial.sums.llf < point.sums.llf and quadratic.gain > 0.02 + quadratic.noise_gain
                 shorter = max(quadratic.length(step) * (0.5 if overshot else 1.0), 1e-2)
                 self._radius = shorter if attempt or overshot else min(2 * self._radius, 1.5)
                 return trial
@@ -154,9 +153,7 @@ class Optimizer:
                 return point, True
             if self.vanishing(point).any():
                 break
-            found = self.advance(
-                objective, point, quadratic, min(point.sums.noise**0.5, 1 + 0.01 * quadratic.gain)
-            )
+            found = self.advance(objective, point, min(point.sums.noise**0.5, 1 + 0.01 * quadratic.gain))
             if found is None:
                 break
             point = found

@@ -11,7 +11,8 @@ into N(m, (I + D)(I + D)'). A draw that kept its z would move by a = m + D z. Ou
 It stays where it is, which needs no model evaluation, except along the directions U about which the data
 say little: there, staying would leave a small difference of large, noisy terms. The diagonal K is near 1
 for a subject whose h is flat and smooth along U, and near 0 for the others. B follows the mode, for the
-same reason. So the model is differenced only along U and the direct parameters.
+same reason, and the path bends where the mode's does. So the model is differenced only along U and the
+direct parameters.
 """
 
 from functools import cache
@@ -19,6 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..kernels.lanes import WIDTH
 from ..sampling.modes import directions, hessian_from
 from .cohort import Cohort, Undefined
 from .conditional import Conditionals
@@ -49,6 +51,14 @@ def _stencil(count: int) -> np.ndarray:
     """The centre, then both ways along each axis, then both ways along each pair of axes."""
     ways = np.stack([directions(count), -directions(count)], axis=1)
     return np.concatenate([np.zeros((1, count)), ways.reshape(2 * len(ways), count)])
+
+
+@cache
+def _among(count: int, first: int, last: int) -> tuple[np.ndarray, np.ndarray]:
+    """The stencil's points that move only along axes first:last, and each point's likeness among those."""
+    sizes = np.abs(_stencil(count))
+    own = np.flatnonzero(sizes[:, first:last].sum(axis=1) == sizes.sum(axis=1))
+    return own, (sizes[:, None, first:last] == sizes[own, first:last]).all(axis=2).argmax(axis=1)
 
 
 class Path:
@@ -82,6 +92,9 @@ class Path:
         self._direct = np.eye(size)[cohort.roles.direct]
         self._follow = state.follow()
         self._plan_variants()
+        self._bend = np.zeros((cohort.size, 1, cohort.dim))
+        if self._follow.any():
+            self._bend = self._bends_of_mode()
 
     def _plan_variants(self) -> None:
         cohort, x, roles, weak = self._cohort, self._state.position.x, self._cohort.roles, self._weak.shape[1]
@@ -96,14 +109,42 @@ class Path:
         self._held = np.zeros((cohort.size, 1, 1))
         if roles.still < len(roles.direct):
             self._held = (self._state.shifts - cohort.population(self._variants)[0]).swapaxes(0, 1)
-        self.cholesky = self._factors[0] * (cohort.coordinates.sds(x) != 0)[cohort.effects, None]
+        self._cholesky = self._factors[0] * (cohort.coordinates.sds(x) != 0)[cohort.effects, None]
+
+    def _bends_of_mode(self) -> np.ndarray:
+        """Each variant's second-order move in z, (units, variants, d).
+
+        On a straight path, a parameter that trades off against an effect along a curve, as EC50 does against
+        Emax, has a second derivative that is mostly noise.
+        """
+        cohort, state, dim = self._cohort, self._state, self._cohort.dim
+        own, likeness = _among(self.axes, cohort.roles.still, len(self._direct))
+        units, mapping = np.arange(cohort.size), cohort.mapping(self._cholesky)
+        root = np.linalg.cholesky(state.curvature)
+        sds = np.linalg.inv(root)  # each row is a step of one conditional sd
+        points = state.mode[..., None] + np.concatenate([sds.mT, -sds.mT], axis=2)
+
+        def piece(part: slice) -> np.ndarray:
+            base, tolerance = self.base(units[part])[:, own], state.position.tolerance
+            return cohort.runner.run(cohort.owner[part], points[part], mapping, base, tolerance).totals
+
+        lanes = len(own) * max(2 * dim, WIDTH)
+        totals = np.concatenate(cohort.in_pieces(piece, units, lanes, lanes))
+        even = 0.5 * (totals[:, 1::2] + totals[:, 2::2]) - totals[:, :1]
+        moves = 0.5 * (even[..., :dim] - even[..., dim:])
+        # At a kink, the move is no longer small beside the first-order one.
+        straight = np.abs(root.mT @ self._follow * self._lengths[: len(self._direct)]).max(axis=(1, 2))
+        smooth = np.abs(moves).max(axis=(1, 2)) < 0.1 * straight
+        bends = np.zeros((cohort.size, len(own), dim))
+        bends[smooth, 1:] = (moves @ sds)[smooth].repeat(2, axis=1)
+        return bends[:, likeness]
 
     def base(self, units: np.ndarray) -> np.ndarray:
         """The kernel's inputs at z = 0, (units, variants, inputs)."""
         direct, weak = np.hsplit(self._moves, [len(self._direct)])
-        moved = direct @ self._follow[units].mT + weak @ self._weak.T
+        moved = direct @ self._follow[units].mT + weak @ self._weak.T + self._bend[units]
         return self._cohort.inputs(
-            self._variants, units[:, None], self._held[units] + moved @ self.cholesky.T
+            self._variants, units[:, None], self._held[units] + moved @ self._cholesky.T
         )
 
     def scores(
@@ -164,7 +205,8 @@ class Path:
         bent = pulls.mT[:, None] @ self._stretch.swapaxes(0, 1)
         hessian -= (z_moments[:, None] @ behind + 2 * bent).reshape(terms).mT @ behind.reshape(terms)
         if axes:
-            few = features[:, : 1 + dim, :full], weights[:, :full], totals[..., :full]
+            heights = totals[..., :full] - self._bend[units] @ z[..., :full]  # the bend also changes φ
+            few = features[:, : 1 + dim, :full], weights[:, :full], heights
             hessian += self._model_curvature(*few, differenced)
 
         pulls[:, :, 1:] -= to_pull[:, :, :dim]
