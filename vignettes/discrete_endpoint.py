@@ -7,7 +7,6 @@
 # %%
 import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
 
 import nlmeis as nl
 
@@ -29,7 +28,7 @@ fits = {
     "Poisson": nl.Model(nl.Poisson(rate)).fit(data),
     "negative binomial": nl.Model(nl.NegativeBinomial(rate, nl.param("dispersion", 0.1, lower=0))).fit(data),
 }
-print(pd.Series({name: fit.aic for name, fit in fits.items()}, name="AIC").round(1))
+print(fits["negative binomial"].lr_test(fits["Poisson"]))
 print(fits["negative binomial"].summary())
 
 # %% [markdown]
@@ -43,9 +42,7 @@ def within_patient_sd(table):
 
 figure, axis = plt.subplots(layout="constrained")
 for name, fit in fits.items():
-    axis.hist(
-        within_patient_sd(fit.model.simulate(data, fit.params, replicates=500)), 30, alpha=0.6, label=name
-    )
+    axis.hist(within_patient_sd(fit.simulate(replicates=500)), 30, alpha=0.6, label=name)
 axis.axvline(within_patient_sd(data.assign(REPLICATE=1)).item(), color="black", label="observed")
 axis.set(xlabel="mean within-patient sd of the root of the count", ylabel="simulated studies")
 axis.legend()

@@ -48,7 +48,7 @@ print(fit.summary())
 days = np.arange(1, 15)
 dose = pd.DataFrame({"TIME": [0], "AMT": 5, "II": 24, "ADDL": 13})
 samples = pd.DataFrame({"TIME": 24 * days - 1}).merge(pd.DataFrame({"DVID": ["cp", "pca"]}), how="cross")
-trial = model.simulate(pd.concat([dose, samples]).assign(ID=1, WT=70), fit.params, replicates=500)
+trial = fit.simulate(pd.concat([dose, samples]).assign(ID=1, WT=70), replicates=500)
 
 figure, axes = plt.subplots(1, 2, figsize=(9, 3.5), layout="constrained")
 for axis, (endpoint, label) in zip(axes, {"cp": "warfarin (mg/L)", "pca": "PCA (%)"}.items(), strict=True):

@@ -33,12 +33,11 @@ print(data.head())
 # %%
 ka, lag = nl.lognormal("ka", 1.0, sd=0.55), nl.lognormal("lag", 0.7)
 cl, v = nl.lognormal("cl", 0.1), nl.lognormal("v", 10.0)
-add, prop = nl.param("add", 0.5, lower=0), nl.param("prop", 0.1, lower=0)
 
 
 def warfarin(cl, v):
     cp = nl.compartments(cl=cl, v=v, ka=ka, lag=lag)
-    observed = nl.Normal(cp, np.sqrt(add**2 + (prop * cp) ** 2))
+    observed = nl.parts.combined(cp, add=0.5, prop=0.1)
     return nl.Model(observed, outputs={"half_life": np.log(2) * v / cl})
 
 

@@ -42,13 +42,13 @@ class Bootstrap:
         return self.estimates.cov().reindex(index=self.params.index, columns=self.params.index)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Percentile intervals, in columns 0 and 1."""
+        """Percentile intervals, in columns 0 and 1; NaN where there are too few estimates to reach them."""
         probability("alpha", alpha)
         # The k-th of n values stands at k / (n + 1). The usual rule gives intervals that are too short.
         limits = {
             name: np.quantile(values.dropna(), [alpha / 2, 1 - alpha / 2], method="weibull")
             for name, values in self.estimates.items()
-            if values.count() > 1
+            if (values.count() + 1) * alpha / 2 > 1 - 1e-9
         }
         return pd.DataFrame(limits, [0, 1], self.params.index, float).T
 
@@ -59,7 +59,10 @@ class Bootstrap:
             if numbers.any():
                 table[label] = numbers[numbers > 0].astype(str)
         title = f"Bootstrap: {len(self.estimates):,} replicates, {len(self.failures):,} failed and left out"
-        return printed(title, table, *(f"Replicate {k}: {why}" for k, why in self.failures.head(3).items()))
+        notes = [f"Replicate {k}: {why}" for k, why in self.failures.head(3).items()]
+        if (table["std err"].notna() & table["2.5%"].isna()).any():
+            notes.append("A 95% interval needs 39 estimates.")
+        return printed(title, table, *notes)
 
 
 class _Subjects(NamedTuple):

@@ -86,7 +86,7 @@ class Diagnostics(Results):
         uncertainty: bool | pd.DataFrame = False,
         **options: Any,
     ) -> pd.DataFrame:
-        """Trials with new subjects, as `model.simulate` gives them; `options` are its lloq, uloq and events.
+        """Trials with new subjects. `options` are `model.simulate`'s lloq, uloq, events, threads and client.
 
         With `uncertainty`, each replicate has its own parameters: those of `parameter_draws` with the
         same seed, or the rows of a DataFrame.

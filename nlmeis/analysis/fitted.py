@@ -83,8 +83,7 @@ class Fitted:
         """Each subject's most probable class (subjects, 1), from 1."""
         if self.spec.subpopulation is None:
             return np.ones((len(self.everyone), 1), np.int64)
-        names = [f"{self.spec.subpopulation.value}_{k + 1}" for k in range(self.design.classes)]
-        return 1 + self._evaluation.subjects[names].to_numpy().argmax(axis=1, keepdims=True)
+        return 1 + self._evaluation.subjects[self.spec.class_names].to_numpy().argmax(axis=1, keepdims=True)
 
     @cached_property
     def time_after_dose(self) -> np.ndarray:

@@ -18,8 +18,7 @@ from ..errors import ModelError
 from ..estimation.cluster import gathered
 from ..estimation.estimate import Problem
 from ..estimation.settings import Settings
-from ..model.specification import Specification
-from ..results.deviances import Deviance, deviance
+from ..results.deviances import Deviance, clearly_negative, deviance
 from ..results.results import Results
 from .refitting import at_precision, printed, refit, require_maximum
 
@@ -27,6 +26,8 @@ _MOST_FITS = 25  # for one limit
 _GROWTH = 4.0  # of the distance from the estimate, in one step
 _FARTHEST = 1e4  # in first steps; a profile that has not risen by then is flat
 _CLOSE = 0.02  # of the root's target; the rest is interpolated
+_JUMP = 2e-3  # of the distance; in so narrow a bracket, a continuous profile would have come close
+_MARGIN = 0.05  # of a bracket, kept free at each end so that it shrinks from both
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,20 +79,14 @@ def profile(
 
     probability("alpha", alpha)
     require_maximum(fit, "A profile")
-    names = (
-        fit.spec.free_names
-        if names is None
-        else [names]
-        if isinstance(names, str)
-        else [*dict.fromkeys(names)]
-    )
+    names = fit.spec.free_names if names is None else names
+    names = [names] if isinstance(names, str) else [*dict.fromkeys(names)]
     for name in names:
         if fit.spec.parameters[fit.spec.position(name)].fixed:
             raise ModelError(f"Parameter {name!r} is fixed, so it has no profile.")
     # The cut-off does not grow with the study, so unlike a fit's tolerance, this one stops growing.
-    settings = at_precision(
-        fit, float(np.clip(0.05 * (len(fit.subjects) / 200) ** 0.5, 0.05, 0.2)) if tol is None else tol
-    )
+    usual = float(np.clip(0.05 * (len(fit.subjects) / 200) ** 0.5, 0.05, 0.2))
+    settings = at_precision(fit, usual if tol is None else tol)
     top = deviance(fit, Problem(fit.spec, fit.data, fit.estimate.values, settings, threads, client).loglike())
     search = partial(_limit, fit, settings, top, -float(ndtri(alpha / 2)))
     sides = [(name, way) for name in names for way in (-1, 1)]
@@ -114,6 +109,7 @@ def profile(
 
 
 def _limit(fit: Results, settings: Settings, top: Deviance, target: float, side: tuple[str, int]) -> _Limit:
+    """Step outward until a point is beyond the cut-off, then narrow the bracket around it."""
     name, way = side
     parameter = fit.spec.parameters[fit.spec.position(name)]
     estimate, bound = fit.params[name], parameter.upper if way > 0 else parameter.lower
@@ -126,39 +122,38 @@ def _limit(fit: Results, settings: Settings, top: Deviance, target: float, side:
         if points[-1].distance == room and points[-1].root < target:
             return _Limit(bound, 0.0, "at the bound", points)
         value = bound if distance == room else estimate + way * distance
-        points.append(
-            _fitted(fit.spec, fit.data, settings, top, name, value, points)._replace(distance=distance)
-        )
-        if points[-1].rise < -0.1 - 5 * points[-1].se:
-            better = dict(zip(fit.spec.names, points[-1].values.tolist(), strict=True))
+        latest = _refitted(fit, settings, top, name, value, points)._replace(distance=distance)
+        points.append(latest)
+        if clearly_negative(latest.rise, latest.se):
+            better = dict(zip(fit.spec.names, latest.values.tolist(), strict=True))
             raise ModelError(
                 f"The fit is at a local maximum: at {name} = {value:.4g}, -2 log L is lower by "
-                f"{-points[-1].rise:.3g}. Fit again with start={better}."
+                f"{-latest.rise:.3g}. Fit again with start={better}."
             )
         inside = max((p for p in points if p.root < target), key=lambda p: p.distance)
         outside = min((p for p in points if p.root >= target), key=lambda p: p.distance, default=None)
-        latest, (crossing, slope) = points[-1], _crossing(points, inside, outside, target)
+        crossing, slope = _crossing(points, inside, outside, target)
         blur = latest.se / (2 * target)  # the Monte Carlo error of the root
-        width = inf if outside is None else outside.distance - inside.distance
         close = abs(latest.root - target) < _CLOSE * target + 2 * blur
-        if close and slope > 0 and abs(crossing - distance) < min(0.1 * distance, 0.2 * (room - distance)):
+        short = abs(crossing - distance) < min(0.1 * distance, 0.2 * (room - distance))  # to interpolate over
+        if close and short and slope > 0:
             if latest.converged:
                 return _Limit(estimate + way * crossing, blur / slope, "", points)
             break
-        if outside is not None and width < 2e-3 * outside.distance:
-            if outside.distance == room:
-                return _Limit(bound, 0.0, "at the bound", points)
-            if outside.converged:
-                return _Limit(estimate + way * crossing, width / 2, "the profile jumps there", points)
-            break
-        if outside is None and distance > _FARTHEST * max(first, 0.01 * size):
-            return _Limit(bound, 0.0, f"flat, and below the cut-off at {value:.3g}", points)
         if outside is None:
-            distance = min(crossing if slope > 0 else inf, _GROWTH * inside.distance, room)
-        else:  # keeps the bracket shrinking from both ends
-            distance = float(
-                np.clip(crossing, inside.distance + 0.05 * width, outside.distance - 0.05 * width)
+            if distance > _FARTHEST * max(first, 0.01 * size):
+                return _Limit(bound, 0.0, f"flat, and below the cut-off at {value:.3g}", points)
+            distance = min(crossing, _GROWTH * inside.distance, room)
+        elif (width := outside.distance - inside.distance) >= _JUMP * outside.distance:
+            distance = min(
+                max(crossing, inside.distance + _MARGIN * width), outside.distance - _MARGIN * width
             )
+        elif outside.distance == room:
+            return _Limit(bound, 0.0, "at the bound", points)
+        elif outside.converged:
+            return _Limit(estimate + way * crossing, width / 2, "the profile jumps there", points)
+        else:
+            break
     return _Limit(nan, nan, f"no converged fit beyond {estimate + way * inside.distance:.4g}", points)
 
 
@@ -179,21 +174,16 @@ def _crossing(
     return crossing, slope
 
 
-def _fitted(
-    spec: Specification,
-    data: pd.DataFrame,
-    settings: Settings,
-    top: Deviance,
-    name: str,
-    value: float,
-    points: list[_Point],
+def _refitted(
+    fit: Results, settings: Settings, top: Deviance, name: str, value: float, points: list[_Point]
 ) -> _Point:
-    spec = spec.changed(fixed=spec.fixed | {name: value})
+    """With `name` held at `value`, from the nearest of `points`."""
+    spec = fit.spec.changed(fixed=fit.spec.fixed | {name: value})
     near = min((p for p in points if p.converged), key=lambda p: abs(p.value - value))
     initial = spec.values()
     warm = np.where([parameter.fixed for parameter in spec.parameters], initial, near.values)
     try:
-        found = refit(spec, data, settings, warm, initial)
+        found = refit(spec, fit.data, settings, warm, initial)
     except ModelError:
         return _Point(nan, value, inf, 0.0, False, warm)
     here = deviance(found, found.estimate.evaluation)

@@ -8,6 +8,7 @@ import pandas as pd
 from ..arguments import whole_number
 from ..errors import ModelError
 from ..estimation.coordinates import Coordinates
+from ..kernels.threads import thread_count
 from ..results.results import Results
 from ..sampling.streams import stream
 from ..simulation.replicates import refuse_unexplained_limit
@@ -50,7 +51,13 @@ def parameter_draws(fit: Results, count: int, seed: int) -> pd.DataFrame:
 
 
 def trials(
-    fitted: Fitted, data: Any, replicates: int, seed: int, uncertainty: bool | pd.DataFrame, **options: Any
+    fitted: Fitted,
+    data: Any,
+    replicates: int,
+    seed: int,
+    uncertainty: bool | pd.DataFrame,
+    threads: int | None = None,
+    **options: Any,
 ) -> pd.DataFrame:
     fit, values = fitted.fit, fitted.values
     replicates = whole_number("replicates", replicates, 1, MAX_REPLICATES)
@@ -59,6 +66,11 @@ def trials(
             raise ValueError(
                 f"uncertainty= has {len(uncertainty)} sets of parameters for {replicates} replicates."
             )
+        if (missing := uncertainty.iloc[:replicates].isna().any()).any():
+            raise ValueError(
+                f"uncertainty= lacks values of {', '.join(map(str, missing.index[missing]))}, as failed "
+                "replicates of a bootstrap do. Drop those rows, or a column to hold it at its estimate."
+            )
         sets = uncertainty.iloc[:replicates].to_dict("records")
         values = np.array([fit.spec.values(fit.params.to_dict() | given) for given in sets])
     elif uncertainty:
@@ -66,4 +78,4 @@ def trials(
     design = fitted.design_for(data, [])
     if fit.settings.limit is None:
         refuse_unexplained_limit(design)
-    return simulate(design, values, replicates, seed, fitted.threads, **options)
+    return simulate(design, values, replicates, seed, thread_count(threads), **options)

@@ -100,6 +100,12 @@ class Specification:
         return [[effect.name for effect in group] for group in self.groups if len(group) > 1]
 
     @property
+    def class_names(self) -> list[str]:
+        """Such as group_1 and group_2; none without a subpopulation."""
+        mixture = self.subpopulation
+        return [] if mixture is None else [f"{mixture.value}_{k + 1}" for k in range(len(mixture.args) + 1)]
+
+    @property
     def free_names(self) -> list[str]:
         return [parameter.name for parameter in self.parameters if not parameter.fixed]
 

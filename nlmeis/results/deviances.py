@@ -52,6 +52,11 @@ def deviance(fit: Results, evaluation: Evaluation) -> Deviance:
     return Deviance(evaluation, float(((fit.params_mc_se / fit.bse) ** 2).sum()) * fit.estimate.optimized)
 
 
+def clearly_negative(difference: float, se: float) -> bool:
+    """Whether neither Monte Carlo error nor the optimizer's tolerance explains a fall in -2 log L."""
+    return difference < -0.1 - 5 * se
+
+
 def settle(
     fits: Mapping[str, Results],
     found: Mapping[str, Deviance],

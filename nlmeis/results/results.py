@@ -13,6 +13,7 @@ from ..arguments import probability
 from ..estimation.estimate import Estimate, Problem
 from ..estimation.evaluation import Evaluation
 from ..estimation.settings import Settings
+from ..model.classes import effects_in_class
 from ..model.specification import Specification
 
 
@@ -158,13 +159,21 @@ class Results:
 
     @property
     def shrinkage(self) -> pd.Series:
-        """For each effect, 1 less the sd of its conditional modes over its sd in the population."""
+        """For each effect, 1 less the sd of its conditional modes over its sd in the population.
+
+        In a mixture, it is over the subjects whose most probable class has the effect.
+        """
         table, values = self.estimate.evaluation.effects, self.params
         modes, found = table.iloc[:, : table.shape[1] // 3], {}
+        classes = self.spec.class_names
+        acting = [effects_in_class(self.spec, k + 1) for k in range(len(classes))]
+        likeliest = self.estimate.evaluation.subjects[classes].to_numpy().argmax(axis=1) if classes else None
         for effect in self.spec.effects:
             name, sd = f"eta_{effect.name}", values[effect.sd.name]
             columns = [c for c in modes if c == name or (effect.per and c.startswith(f"{name}["))]
             own = modes[columns].to_numpy()
+            if likeliest is not None:
+                own = own[np.array([effect in effects for effects in acting])[likeliest]]
             own = own[~np.isnan(own)]
             found[name] = 1 - own.std(ddof=1) / sd if len(own) > 1 and sd > 0 else np.nan
         return pd.Series(found, dtype=float)

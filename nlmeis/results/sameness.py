@@ -8,7 +8,7 @@ import pandas as pd
 
 from ..errors import DataError
 from ..estimation.design import Design
-from ..model.distributions import TimeToEvent
+from ..model.distributions import Continuous, LogDensity, TimeToEvent
 from .results import Results
 
 
@@ -19,8 +19,8 @@ def require_same_data(fits: Mapping[str, Results]) -> None:
         for kind in (kind for kind in ours if kind in theirs):
             if difference := _difference(ours[kind], theirs[kind], kind):
                 raise DataError(
-                    f"The fits {first!r} and {second!r} are of different data, so their likelihoods cannot "
-                    f"be compared: {difference}."
+                    f"The fits {first!r} and {second!r} are of different data, or count them differently, so "
+                    f"their likelihoods cannot be compared: {difference}."
                 )
 
 
@@ -30,7 +30,7 @@ def _records(fit: Results) -> dict[str, pd.DataFrame]:
     events, ops = design.events, {node.op for node in spec.nodes}
     dosed = bool(spec.states or ops & {"time_after_dose", "last_dose"})
     shared = {"ID": np.array(events.keys, object)[design.subject], "row": events.row + 1}
-    if dosed or "time" in ops or any(isinstance(d, TimeToEvent) for d in spec.observed.values()):
+    if dosed or "time" in ops or spec.endpoints_of(TimeToEvent).any():
         shared["TIME"] = events.time
     observed = {"DV": events.dv, "CENS": events.cens, "LIMIT": events.limit}
     if None not in spec.observed:
@@ -38,6 +38,11 @@ def _records(fit: Results) -> dict[str, pd.DataFrame]:
     for name, values in events.columns.items():
         # A column that one model only compares with text is text there, and a number in the other.
         observed[f"column {name}" + " (as text)" * (values.dtype.kind != "f")] = values[events.row]
+    if not spec.endpoints_of(LogDensity).any():
+        # A density changes with the unit of DV or TIME, and a probability does not.
+        timed = spec.endpoints_of(TimeToEvent)[events.endpoint] & (events.dv == 1)
+        density = (spec.endpoints_of(Continuous)[events.endpoint] | timed) & (events.cens == 0)
+        observed["the likelihood"] = np.where(density, "a density", "a probability")
     records = {"observations": pd.DataFrame(shared | observed)[events.scored]}
     if dosed:
         doses: dict[str, np.ndarray] = {

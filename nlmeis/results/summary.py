@@ -6,7 +6,7 @@ from textwrap import fill
 import numpy as np
 import pandas as pd
 
-from ..model.expression import Expr, walk
+from ..model.expression import ONE, Expr, walk
 from ..model.specification import Specification
 from .results import Results
 
@@ -57,7 +57,9 @@ def effect_table(fit: Results) -> pd.DataFrame:
 
 
 def _on_log_scale(spec: Specification) -> list[bool]:
-    exponents = [node.args[0] for node in spec.nodes if node.op == "exp"]
+    # With 1 + exp(x), it is a logit written out.
+    odds = {arg for node in spec.nodes if node.op == "add" and ONE in set(node.args) for arg in node.args}
+    exponents = [node.args[0] for node in spec.nodes if node.op == "exp" and node not in odds]
     summands = set(walk(exponents, stop=lambda node: node.op not in ("add", "sub")))
     return [Expr("effect", value=effect) in summands for effect in spec.effects]
 

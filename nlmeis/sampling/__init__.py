@@ -3,11 +3,11 @@
 from .adaptive import AdaptiveSample, layered, population_monte_carlo
 from .diagnostics import UnreliableEstimate, pareto_index
 from .estimates import Estimate, product, ratio
-from .families import Mixture
+from .families import Mixture, Unnormalized, as_proposal
 from .fitted import defensive, laplace
 from .loo import LeaveOneOut, leave_one_out
 from .plots import plot_densities, plot_running, plot_sorted_weights, plot_weights
-from .proposals import Ball, Box, Normal, Proposal, StudentT, TruncatedNormal, Unnormalized, as_proposal
+from .proposals import Ball, Box, Normal, Proposal, StudentT, TruncatedNormal
 from .resampling import resample, weighted_quantiles
 from .samples import WeightedSample, sample, weigh
 from .schemes import SCHEMES, Draws, Partition, covers, draw

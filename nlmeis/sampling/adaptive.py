@@ -89,7 +89,7 @@ def layered(
         return np.where(accepted[:, None], trial, centers)
 
     result = _adapt(log_target, starts, scale, iterations, key, scheme, span, move)
-    result.target_evaluations *= 2
+    result.target_evaluations *= 2  # each proposal's chain takes one step for each of its draws
     return result.announced(warn)
 
 
@@ -116,7 +116,8 @@ def _adapt(
     (size, dim), scale = starts.shape, _deviations(starts, scale)
     if iterations * starts.size > MOST_NUMBERS:
         raise ModelError(f"Iterations x proposals x dimensions exceeds the limit of {MOST_NUMBERS:,}.")
-    family, factor = Normals(starts, np.diag(scale)[None]), np.diag(scale)[None]
+    factor = np.diag(scale)[None]
+    family = Normals(starts, factor)
     centers, points = np.empty((2, iterations, size, dim))
     heights, log_density = np.empty((2, iterations, size))
     sources, evaluations = np.empty((iterations, size), dtype=np.int64), 0

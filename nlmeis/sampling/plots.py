@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .checks import LogDensity, evaluate
-from .proposals import as_proposal
+from .families import as_proposal
 from .samples import WeightedSample
 
 MOST_MARKERS = 4000

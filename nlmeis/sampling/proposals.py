@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import ModelError
-from .checks import LogDensity, evaluate, vector
+from .checks import vector
 from .quantiles import invert
 
 
@@ -84,18 +84,6 @@ class Normal(_Elliptical):
         return -0.5 * self._distance(points) - (self._log_volume() + 0.5 * self.dim * log(2 * pi))
 
 
-class _FromSciPy(Normal):
-    """SciPy has checked these arguments. Checking again would be half the cost of a list of hundreds."""
-
-    def __init__(self, frozen: Any) -> None:
-        from scipy.linalg.lapack import dpotrf
-
-        self.center, self.dim = frozen.mean, frozen.dim
-        self.factor, failed = dpotrf(frozen.cov, lower=True)
-        if failed or frozen.cov_object.rank < self.dim:
-            raise ModelError("A normal proposal with a singular covariance has no density.")
-
-
 class StudentT(_Elliptical):
     """A multivariate t. `scale` and `shape` take the places of a normal's `sd` and `cov`."""
 
@@ -138,7 +126,7 @@ class Ball(_Elliptical):
         return np.where(self._distance(points) <= 1, height, -np.inf)
 
 
-class _Independent(Proposal):
+class Independent(Proposal):
     """A univariate SciPy distribution. Arrays of parameters give independent coordinates."""
 
     def __init__(self, frozen: Any) -> None:
@@ -165,7 +153,7 @@ class _Independent(Proposal):
         return self._log_density(points).sum(axis=1)
 
 
-class Box(_Independent):
+class Box(Independent):
     """Uniform between the corners `lower` and `upper`."""
 
     def __init__(self, lower: ArrayLike, upper: ArrayLike) -> None:
@@ -174,7 +162,7 @@ class Box(_Independent):
         super().__init__(uniform(lower, vector("upper - lower", np.subtract(upper, lower), above=0)))
 
 
-class TruncatedNormal(_Independent):
+class TruncatedNormal(Independent):
     """Independent normal coordinates, each kept between its `lower` and `upper`."""
 
     def __init__(
@@ -186,68 +174,3 @@ class TruncatedNormal(_Independent):
         if not np.less(lower, upper).all():
             raise ModelError(f"lower ({lower!r}) must be below upper ({upper!r}).")
         super().__init__(truncnorm(np.subtract(lower, mean) / sd, np.subtract(upper, mean) / sd, mean, sd))
-
-
-class _Opaque(Proposal):
-    """Anything with `rvs` and `logpdf`. Its draws are independent, and matrices are flattened."""
-
-    def __init__(self, frozen: Any) -> None:
-        self._frozen = frozen
-        self._shape = np.shape(frozen.rvs(size=2, random_state=np.random.default_rng(0)))[1:]
-        self.dim = int(np.prod(self._shape))
-        self.covers_everywhere = getattr(frozen, "covers_everywhere", False)
-
-    def transform(self, uniforms: np.ndarray) -> np.ndarray:
-        rng = np.random.default_rng((uniforms[0, :8] * 2**32).astype(np.uint32))
-        draws = self._frozen.rvs(size=uniforms.shape[1], random_state=rng)
-        return np.asarray(draws, dtype=float).reshape(-1, self.dim)
-
-    def log_density(self, points: np.ndarray) -> np.ndarray:
-        points = points.reshape(-1, *self._shape)
-        if type(self._frozen).__name__ in ("dirichlet_frozen", "wishart_frozen", "invwishart_frozen"):
-            points = np.moveaxis(points, 0, -1)  # these count points along the last axis
-        density = self._frozen.logpdf if hasattr(self._frozen, "logpdf") else self._frozen.logpmf
-        return np.reshape(density(points), -1)
-
-
-class Unnormalized(Proposal):
-    """Draws from `proposal`, weighed by `log_density`, which is its density times an unknown constant.
-
-    Estimates are then of the target's constant divided by that one.
-    """
-
-    def __init__(self, log_density: LogDensity, proposal: Any) -> None:
-        self._log_density, self._proposal = log_density, as_proposal(proposal)
-        self.dim, self.extra_uniforms = self._proposal.dim, self._proposal.extra_uniforms
-
-    def transform(self, uniforms: np.ndarray) -> np.ndarray:
-        return self._proposal.transform(uniforms)
-
-    def log_density(self, points: np.ndarray) -> np.ndarray:
-        return evaluate(self._log_density, points)
-
-
-def as_proposal(x: Any) -> Proposal:
-    """One of our proposals, from itself or a frozen SciPy distribution. A list gives its equal mixture."""
-    if isinstance(x, Proposal):
-        return x
-    if isinstance(x, list | tuple):
-        from .families import Mixture
-
-        return Mixture(x) if len(x) != 1 else as_proposal(x[0])
-    match getattr(getattr(x, "dist", None), "name", type(x).__name__):
-        case "norm":
-            return (lambda loc=0.0, scale=1.0: Normal(loc, scale))(*x.args, **x.kwds)
-        case "multivariate_normal_frozen":
-            return _FromSciPy(x)
-        case "multivariate_t_frozen":
-            return StudentT(x.loc, df=x.df, shape=x.shape) if x.df < np.inf else Normal(x.loc, cov=x.shape)
-        case "vonmises":  # its density repeats along the whole line, but its draws do not
-            from scipy.stats import vonmises_line
-
-            return _Independent(vonmises_line(*x.args, **x.kwds))
-    if hasattr(x, "support") and (hasattr(x, "ppf") or hasattr(x, "icdf")):
-        return _Independent(x)
-    if hasattr(x, "rvs") and (hasattr(x, "logpdf") or hasattr(x, "logpmf")):
-        return _Opaque(x)
-    raise ModelError(f"{x!r} is not a proposal. Give a frozen SciPy distribution, one of ours, or a list.")

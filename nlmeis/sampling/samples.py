@@ -11,7 +11,7 @@ from ..errors import DataError, ModelError
 from .checks import LogDensity, as_points, evaluate, seeded
 from .diagnostics import doubts, pareto_index
 from .estimates import Estimate, announce
-from .proposals import as_proposal
+from .families import as_proposal
 from .resampling import resample, weighted_quantiles
 from .schemes import Scheme, draw
 from .streams import stream

@@ -11,7 +11,8 @@ from ..errors import ModelError
 from .checks import LogDensity, evaluate, seeded, vector
 from .diagnostics import doubts
 from .estimates import Estimate
-from .proposals import Proposal, as_proposal
+from .families import as_proposal
+from .proposals import Proposal
 from .resampling import resample
 from .schemes import draw
 from .weights import summarize
@@ -98,11 +99,8 @@ class _Walkers:
         size = log_weights.shape[1]
         rows = [resample(row, size, self.rng) if row.max() > -np.inf else range(size) for row in log_weights]
         kept = (np.array(rows) + size * np.arange(len(rows))[:, None]).ravel()
-        self.points, self.log_base, self.log_ratio = (
-            self.points[kept],
-            self.log_base[kept],
-            self.log_ratio[kept],
-        )
+        self.points = self.points[kept]
+        self.log_base, self.log_ratio = self.log_base[kept], self.log_ratio[kept]
 
     def move(self, power: float, moves: int, guides: np.ndarray) -> None:
         """Metropolis steps along differences of `guides`, which have the target's scales and shape."""

@@ -47,7 +47,7 @@ def test_strata_keep_their_sizes_and_row_order_changes_nothing(seed):
 def test_failures_are_counted_and_left_out():
     data = DATA.assign(MDV=1 * (DATA.ID > 0))  # without subject 0 there is nothing to fit
     fit = MEAN.fit(data)
-    found = fit.bootstrap(20)
+    found = fit.bootstrap(80)
     without = found.counts.index[found.counts[0] == 0]
     assert len(without) and list(found.failures.index) == list(without)
     assert found.estimates.loc[without].isna().all(axis=None) and found.conf_int().notna().all(axis=None)
@@ -76,3 +76,10 @@ def test_a_model_that_reads_id_is_refused():
     fit = nl.Model(nl.Normal(nl.param("slope", 1) * nl.column("ID"), 1.0)).fit(DATA)
     with pytest.raises(nl.ModelError, match="renumbers"):
         fit.bootstrap(5)
+
+
+def test_an_interval_needs_enough_replicates_to_reach_its_tails():
+    data = pd.DataFrame({"ID": range(30), "DV": np.random.default_rng(0).normal(size=30)})
+    found = nl.Model(nl.Normal(nl.param("mean", 0), 1)).fit(data).bootstrap(19, threads=1)
+    assert found.conf_int(0.05).isna().all(axis=None)
+    assert list(found.conf_int(0.1).loc["mean"]) == list(found.estimates["mean"].agg(["min", "max"]))

@@ -99,8 +99,31 @@ def test_another_parameter_fixed_on_its_bound():
     model = nl.Model(nl.Normal(1 + nl.time + nl.param("extra", 0.1, lower=0), nl.param("add", 1, lower=0)))
     full = model.fit(data)
     assert full.lr_test(model.fix(extra=0).fit(data)).mixture == {0: 0.5, 1: 0.5}
-    unsaid = full.lr_test(nl.Model(nl.Normal(1 + nl.time, nl.param("add", 1, lower=0))).fit(data))
-    assert unsaid.mixture == {1: 1} and "extra" in unsaid.notes[0]
+    left_out = full.lr_test(nl.Model(nl.Normal(1 + nl.time, nl.param("add", 1, lower=0))).fit(data))
+    assert left_out.mixture == {0: 0.5, 1: 0.5} and not left_out.notes
+    renamed = full.lr_test(nl.Model(nl.Normal(1 + nl.time, nl.param("sd", 1, lower=0))).fit(data))
+    assert renamed.mixture == {1: 1} and "extra" in renamed.notes[0]
+
+
+def test_what_is_left_out_is_traced_to_its_bound_or_to_the_inside():
+    mean, treated = nl.lognormal("mean", 3.0), nl.column("TRT") == 1
+    poisson = nl.Model(nl.Poisson(mean))
+    data = poisson.simulate(line_data(0, subjects=40).eval("TRT = ID % 2"))
+    reduced = poisson.fit(data.assign(ID=data["ID"].astype(str)).iloc[::-1])
+    for distribution, mixture in [
+        (nl.NegativeBinomial(mean, nl.param("dispersion", 0.2, lower=0)), {0: 0.5, 1: 0.5}),
+        (nl.Poisson(mean * np.where(treated, nl.param("ratio", 1.2, lower=0), 1)), {1: 1}),
+    ]:
+        found = nl.Model(distribution).fit(data).lr_test(reduced)
+        assert found.mixture == mixture and not found.notes
+
+
+def test_leaving_out_a_part_with_an_idle_parameter_is_refused():
+    base, add = nl.param("base", 1) + nl.effect("base"), nl.param("add", 1, lower=0)
+    full = nl.Model(nl.Normal(base + nl.parts.emax(nl.time, nl.param("emax", 3), nl.param("t50", 1, 0)), add))
+    data = full.simulate(line_data(0, subjects=40))
+    with pytest.raises(nl.ModelError, match="model, t50 could take any value"):
+        full.fit(data).lr_test(nl.Model(nl.Normal(base, add)).fit(data))
 
 
 def test_comparisons_that_mean_nothing_are_refused(sleep):

@@ -123,7 +123,8 @@ def test_each_simulated_trial_follows_its_own_parameters():
         (True, fit.parameter_draws(50, seed=4)["b0"].to_numpy()),
         (pd.DataFrame({"b0": np.arange(50.0)}), np.arange(50.0)),
     ]:
-        means = fit.simulate(design, 50, seed=4, uncertainty=uncertainty).groupby("REPLICATE")["DV"].mean()
+        trials = fit.simulate(design, 50, seed=4, threads=1, uncertainty=uncertainty)
+        means = trials.groupby("REPLICATE")["DV"].mean()
         assert 0.6 < np.sqrt(np.mean((means - centres) ** 2)) / se < 1.5
     with pytest.raises(ValueError, match="2 sets of parameters for 3"):
         fit.simulate(design, 3, uncertainty=pd.DataFrame({"b0": [1.0, 2.0]}))

@@ -108,3 +108,14 @@ def test_a_covariate_that_both_use_must_agree():
     data = DATA.query("EVID == 0")
     with pytest.raises(nl.DataError, match="column WT is"):
         nl.compare(model.fit(data), model.fit(data.assign(WT=data.WT + 1)))
+
+
+def test_a_density_is_not_compared_with_a_probability():
+    data, mean = pd.DataFrame({"ID": range(6), "DV": [1, 4, 2, 3, 5, 2]}), nl.param("mean", 3, lower=0)
+    counts, normal, skewed = (
+        nl.Model(distribution).evaluate(data)
+        for distribution in (nl.Poisson(mean), nl.Normal(mean, 1), nl.LogNormal(mean, 1))
+    )
+    assert nl.compare(normal, skewed).shape[1] == 2
+    with pytest.raises(nl.DataError, match="a probability in row 1 of one and a density"):
+        nl.compare(counts, normal)
