@@ -65,21 +65,26 @@ def _parameter(
 
     In the dynamics, a column is a covariate. Elsewhere it may be a regressor, as in slope * DOSE.
     """
-    found, typical, multiplied, after_column = None, False, False, False
+    found = None
+    typical = False  # whether the typical value has been met
+    multiplied = False  # whether further terms would be factors
+    after_column = False  # whether the last operand was a plain column
+    regressed = False  # whether a column was added, which is a covariate term only if an exp follows
     for node, other in chain:
         if other is None:  # exp or expit
             # In exp(b0 + eta_b0), the subject's b0 stays on the scale of the estimate.
             if multiplied or (not dynamic and effect.value.name in _parameters_in(node.args[0], _SUMS)):
                 break
-            found, multiplied = None if found is None else node, True
+            found, multiplied, regressed = None if found is None else node, True, False
             continue
         product = node.op in _PRODUCTS
         if product and any(arg is effect for arg in node.args):  # scales the effect
             continue
         reads = {part.op for part in walk([other])}
         by_row = bool(reads & {"column", "matches", "effect", "subpopulation"})
-        level = (
-            bool(_parameters_in(other, _PRODUCTS if product else _SUMS)) or not by_row and "param" in reads
+        # A quantity of its own: the typical value if it is the first, and else another parameter.
+        level = bool(_parameters_in(other, _PRODUCTS if product else _SUMS)) or (
+            "param" in reads and not by_row
         )
         if (multiplied and not product) or (node.op == "div" and "param" in reads):
             break
@@ -90,10 +95,9 @@ def _parameter(
             if not dynamic and reads & {"column", "matches"}:
                 if product and (other.op == "column" or node in predictions):
                     break
-                if not product:  # a covariate term only if an exp follows
-                    continue
-        found, typical, multiplied = node, typical or level, multiplied or product
-        after_column = other.op == "column"
+                regressed |= not product
+        found = found if regressed else node
+        typical, multiplied, after_column = typical or level, multiplied or product, other.op == "column"
     return found
 
 

@@ -54,6 +54,7 @@ def test_a_parameter_ends_where_it_is_put_to_use(form):
         (NORMAL + nl.parts.emax(DOSE, A, B), NORMAL),
         (LOGNORMAL * (1 - nl.parts.emax(DOSE, A, B)), LOGNORMAL),
         (A + NORMAL * DOSE, NORMAL),
+        (NORMAL + A * DOSE + OCCASION, NORMAL),
         (np.exp(NORMAL + A * DOSE), NORMAL),
         (nl.lognormal("other", 1.0) * np.exp(ETA), None),
         (A * np.exp((np.exp(ETA) ** B - 1) / B), None),
