@@ -5,10 +5,13 @@ import os
 import pickle
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from tempfile import NamedTemporaryFile
+from threading import current_thread, main_thread
 from typing import Any
 
 import numba
@@ -52,9 +55,18 @@ def jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     def decorate(function: Callable[..., Any]) -> Any:
         dispatcher: Any = numba.njit(nogil=True, **options)(function)
         dispatcher._cache = _Overloads(function)
+        dispatcher.compile = partial(_off_the_main_thread, dispatcher.compile)
         return dispatcher
 
     return decorate
+
+
+def _off_the_main_thread(compile: Callable[[Any], Any], signature: Any) -> Any:
+    """LLVM calls back into numba, where Ctrl-C would be swallowed and leave the function half built."""
+    if current_thread() is not main_thread():
+        return compile(signature)
+    with ThreadPoolExecutor(1) as aside:
+        return aside.submit(compile, signature).result()
 
 
 class _Overloads(NullCache):

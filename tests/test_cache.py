@@ -1,5 +1,9 @@
 """The cache of numba functions. That of model kernels is in kernels/test_compiler.py."""
 
+import os
+import subprocess
+import sys
+
 import numba
 import pytest
 
@@ -44,3 +48,36 @@ def test_a_cache_that_cannot_be_written_only_costs_time(monkeypatch, tmp_path):
     (tmp_path / "file").touch()
     monkeypatch.setenv("NLMEIS_CACHE_DIR", str(tmp_path / "file" / "below"))
     assert [called_anew(), called_anew()] == [(6, False)] * 2
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends a signal")
+def test_ctrl_c_while_numba_compiles_is_not_swallowed(tmp_path):
+    script = tmp_path / "interrupted.py"
+    script.write_text(
+        """
+import os, signal
+from numba.core.codegen import CPUCodeLibrary
+
+def interrupting(module, code, hook=CPUCodeLibrary._object_compiled_hook):
+    if "twice" in module.name:
+        os.kill(os.getpid(), signal.SIGINT)
+    hook(module, code)
+
+def twice(x):
+    return 2 * x
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+CPUCodeLibrary._object_compiled_hook = staticmethod(interrupting)
+
+from nlmeis.cache import jit
+
+twice = jit()(twice)
+try:
+    twice(1)
+except KeyboardInterrupt:
+    print("stopped", twice(2))
+"""
+    )
+    environment = os.environ | {"NLMEIS_CACHE_DIR": str(tmp_path), "NUMBA_CACHE_DIR": ""}
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, env=environment)
+    assert (done.stdout, done.stderr) == ("stopped 4\n", "")
