@@ -58,7 +58,7 @@ def read_covariates(
 
 def _is_text(table: Table, position: int, compared_with_text: bool) -> bool:
     if cells.holds_numbers(table.series(position)):
-        return False
+        return bool(table.series(position).isna().all())  # an empty column arrives as numbers
     if compared_with_text:
         return True
     # Labels such as 01 and 1 stay apart.
@@ -103,3 +103,7 @@ def _check_comparisons(table: Table, position: int, name: str, texts: list[str],
             near = [value for value in set(values.tolist()) - set(texts) if value.casefold() == wanted]
             rule = f"{start}, which differs only in case or padding. Spell both alike, or recode one."
             table.flag(np.isin(values, near), position, rule)
+            if text not in values:  # no error, because a subset or a resample may lack a level
+                table.notes[f"rows on which {name} is compared with {text!r}, which it never is"] = len(
+                    values
+                )

@@ -39,7 +39,7 @@ def read_data(path: str | os.PathLike[str], *, id_column: Hashable = "ID") -> pd
     are missing.
     `id_column` stays text if numbers would merge two of its values, such as 1.1 and 1.10.
     """
-    path = Path(path)
+    path = Path(path).expanduser()
     try:
         if path.suffix.lower() == ".xpt":
             return _read_transport(path)
@@ -56,6 +56,9 @@ def _read_transport(path: Path) -> pd.DataFrame:
     # Not pandas.read_sas, which reads 0 as 5.4e-79 and so would turn every observation into a dose.
     import pyreadstat
 
+    # The format has no row count, so a file that was cut short would read as a smaller study.
+    if path.stat().st_size % 80:
+        raise DataError("this is not a readable SAS transport file (it does not end on a whole record).")
     with path.open("rb") as file:
         try:
             return pyreadstat.read_xport(file)[0]
@@ -75,12 +78,14 @@ def _read_workbook(path: Path, id_column: Hashable) -> pd.DataFrame:
         rows = [[_cell_text(cell) for cell in row] for row in sheet.to_numpy().tolist()]
         if (header := _find_header(rows[:_HEADER_WITHIN])) is not None:
             tables[name] = rows, header
-    with_id = {
-        name: (rows, at) for name, (rows, at) in tables.items() if fold(id_column) in map(fold, rows[at])
-    }
-    tables = with_id or tables
     if not tables:
         raise DataError(_NO_HEADER)
+    # A sheet that describes the columns may name ID too, but no second standard column beside it.
+    ranks = {
+        name: (fold(id_column) in map(fold, rows[at]), _standard_count(rows[at]) > 1)
+        for name, (rows, at) in tables.items()
+    }
+    tables = {name: table for name, table in tables.items() if ranks[name] == max(ranks.values())}
     if len(tables) > 1:
         raise DataError(
             f"sheets {', '.join(map(repr, tables))} each hold a table. Choose one with pandas.read_excel."
@@ -98,13 +103,15 @@ def _cell_text(cell: object) -> str:
 
 def _read_text(path: Path, id_column: Hashable) -> pd.DataFrame:
     lines = path.read_text(encoding="utf-8-sig").rstrip("\x1a").split("\n")
+    readings = []
     for delimiter in _DELIMITERS:
         top = [next(_split([line], delimiter))[1] for line in lines[:_HEADER_WITHIN]]
-        header = _find_header(top)
-        if header is not None:
-            break
-    else:
+        if (header := _find_header(top)) is not None:
+            readings.append((top[header], header, delimiter))
+    if not readings:
         raise DataError(_NO_HEADER)
+    # Split at its decimal commas, a row of data between spaces can pass for a header, but not a standard one.
+    names, header, delimiter = max(readings, key=lambda reading: _standard_count(reading[0]) > 1)
 
     notes: Counter[str] = Counter()
     body = lines[header + 1 :]
@@ -119,7 +126,7 @@ def _read_text(path: Path, id_column: Hashable) -> pd.DataFrame:
         elif has_comments and line.lstrip().startswith("#") and not line.lstrip().startswith("#N/A"):
             body[index] = ""
             notes["lines skipped that start with #"] += 1
-    return _assemble(top[header], _split(body, delimiter, header + 2), delimiter, id_column, notes)
+    return _assemble(names, _split(body, delimiter, header + 2), delimiter, id_column, notes)
 
 
 def _split(lines: list[str], delimiter: str, first_number: int = 1) -> Iterator[tuple[int, list[str]]]:
@@ -138,6 +145,10 @@ def _split(lines: list[str], delimiter: str, first_number: int = 1) -> Iterator[
         done = reader.line_num
 
 
+def _standard_count(row: list[str]) -> int:
+    return len({standard_name(cell) for cell in row} - {None})
+
+
 def _find_header(rows: Rows) -> int | None:
     """The index of the row that best names the columns of the rows below it."""
     numeric = [sum(bool(NUMBER.fullmatch(cell.replace(",", "."))) for cell in row) for row in rows]
@@ -148,7 +159,7 @@ def _find_header(rows: Rows) -> int | None:
         words = sum(map(bool, row)) - numeric[index]
         if words < 2:
             continue
-        standard = len({standard_name(cell) for cell in row} - {None})
+        standard = _standard_count(row)
         width = widths.most_common(1)[0][0] if widths else len(row)
         if width >= 2 and (standard >= 2 or (widths and not numeric[index])):
             scores[index] = (standard, len(row) == width, words, -index)
@@ -180,6 +191,8 @@ def _assemble(
             raise DataError(
                 f"line {number} has {len(row)} fields, but the header has {width}. Write . for a missing "
                 "value, and quote a value that holds the separator."
+                + " From R, write the table with row.names=FALSE."
+                * (not rows and len(row) == width + 1)
             )
         if len(row) < named:
             notes["short rows padded with missing values"] += 1

@@ -141,10 +141,12 @@ class Table:
         """Record that a column is absent; `reason` completes "which ..."."""
         if any(fold(level) == fold(name) for level in self.frame.index.names):
             remedy = " It is in the index: call reset_index()."
+        elif name in STANDARD:
+            spare = [header for p, header in enumerate(self.headers) if p not in self.standard.values()]
+            remedy = suggestion(name, spare)
+            remedy += f' If it has another header, pass columns={{"{name}": header}}.'
         else:
             remedy = suggestion(name, self.headers)
-            if name in STANDARD:
-                remedy += f' If it has another header, pass columns={{"{name}": header}}.'
         listed = ", ".join(map(str, self.headers[:_COLUMNS_LISTED]))
         more = ", ..." if len(self.headers) > _COLUMNS_LISTED else ""
         self.complain(f"There is no column {name!r}, which {reason}.{remedy} The columns are {listed}{more}.")

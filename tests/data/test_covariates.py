@@ -66,3 +66,19 @@ def comparing(text):
 )
 def test_refusals(text, needs, reason):
     assert reason in refusal(text, needs)
+
+
+def test_an_empty_column_is_not_said_to_hold_numbers():
+    message = refusal("ID DV SEX; 1 1 .", comparing("male"))
+    assert "1 problem " in message and "no value on any row" in message
+
+
+def test_a_text_that_never_occurs_is_noted():
+    assert events("ID DV SEX; 1 1 M; 2 1 F", comparing("M")).notes == {}
+    (note,) = events("ID DV SEX; 1 1 M; 2 1 F", comparing("male")).notes
+    assert "SEX is compared with 'male', which it never is" in note
+
+
+def test_one_standard_column_is_not_suggested_for_another():
+    assert "Did you mean" not in refusal("ID CONC; 1 1", plain())
+    assert "Did you mean 'DV1'" in refusal("ID DV1; 1 1", plain())

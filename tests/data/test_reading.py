@@ -48,6 +48,7 @@ def written(tmp_path):
         TEXT.replace(",", "\t").replace(".", ","),
         TEXT.replace(",", " , "),
         DOTTED.replace(",", "   ").replace("\n", " \n "),
+        TEXT.replace(",,", ",NA,").replace(",", " ").replace(".", ","),
         "\ufeff" + TEXT.replace("\n", "\r\n"),
         "#" + TEXT,
         "# " + DOTTED.replace(",", " "),
@@ -107,6 +108,7 @@ def test_text_in_a_column_with_decimal_commas(written):
         ("", "no header"),
         ("1,0,5\n1,1,6\n", "no header"),
         ("ID,DV\n1,5\n1,2,5\n", "line 3 has 3 fields"),
+        ('"ID" "DV"\n"1" 1 5\n"2" 1 6\n', "row.names=FALSE"),
         ("ID TIME DV\n1 0 5\n1 5\n1 2 5\n", "line 3 has 2 fields"),
         ('ID,DV,NOTE\n1,5,"a\n2,6,b\n', "line 2 opens a quotation mark"),
         ("ID;DV\n1;2,5\n1;1.500\n", "line 3, column DV"),
@@ -131,6 +133,9 @@ def test_excel(tmp_path):
     path = tmp_path / "study.xlsx"
     with pd.ExcelWriter(path) as book:
         pd.DataFrame({"Name": ["DV"], "Unit": ["mg/L"]}).to_excel(book, sheet_name="Notes", index=False)
+        pd.DataFrame({"Name": ["ID", "DV"], "Holds": ["subject", "value"]}).to_excel(
+            book, sheet_name="Key", index=False
+        )
         EXPECTED.to_excel(book, sheet_name="PK", index=False, startrow=2)
         book.sheets["PK"]["A1"] = "Study 12"
     pd.testing.assert_frame_equal(read_data(path), EXPECTED, check_exact=True)
@@ -153,6 +158,15 @@ def test_sas_transport(tmp_path, version):
     pyreadstat.write_xport(frame, tmp_path / "a.xpt", file_format_version=version)
     needs = oral(numeric=("WT",), labels=("SEX",))
     assert_same_events(prepare(tmp_path / "a.xpt", needs), prepare(frame, needs))
+    (tmp_path / "cut.xpt").write_bytes((tmp_path / "a.xpt").read_bytes()[:4096])
+    with pytest.raises(DataError, match="whole record"):
+        read_data(tmp_path / "cut.xpt")
+
+
+def test_a_path_may_start_at_home(written, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(written(TEXT).parent))
+    pd.testing.assert_frame_equal(read_data("~/table.csv"), EXPECTED)
 
 
 @settings(derandomize=True, deadline=None, max_examples=150)
