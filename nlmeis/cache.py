@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import TemporaryDirectory
 from threading import current_thread, main_thread
 from typing import Any
 
@@ -36,9 +36,10 @@ def read(path: Path) -> bytes | None:
 def write(path: Path, content: bytes) -> bytes:
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(_seal(path, content) + content)
-        os.replace(file.name, path)
+        with TemporaryDirectory(dir=path.parent) as temporary:
+            draft = Path(temporary, path.name)
+            draft.write_bytes(_seal(path, content) + content)
+            draft.replace(path)
     return content
 
 

@@ -7,7 +7,7 @@ import sys
 import numba
 import pytest
 
-from nlmeis.cache import jit
+from nlmeis.cache import jit, write
 
 FACTOR = 3
 
@@ -81,3 +81,9 @@ except KeyboardInterrupt:
     environment = os.environ | {"NLMEIS_CACHE_DIR": str(tmp_path), "NUMBA_CACHE_DIR": ""}
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, env=environment)
     assert (done.stdout, done.stderr) == ("stopped 4\n", "")
+
+
+def test_a_write_that_fails_leaves_nothing_behind(tmp_path):
+    (tmp_path / "taken").mkdir()
+    assert write(tmp_path / "taken", b"code") == b"code"
+    assert [path.name for path in tmp_path.iterdir()] == ["taken"]

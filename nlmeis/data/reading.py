@@ -182,7 +182,8 @@ def _assemble(
         header = header[1:]
     width = len(header)
     named = max(index for index, name in enumerate(header) if name) + 1
-    rows, numbers = [], []
+    rows: Rows = []
+    numbers = []
     for number, row in lines:
         if not any(row):
             continue

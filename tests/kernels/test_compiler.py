@@ -154,3 +154,10 @@ def test_processes_and_cpus_share_a_cold_cache(tmp_path):
     assert first == second
     assert_allclose(generic, first, rtol=1e-10)
     assert [path.suffix for path in tmp_path.iterdir() if path.suffix != ".numba"] == [".kernel"] * 2
+
+
+def test_data_that_switch_a_state_off_get_their_own_code(compilations):
+    (x,) = nl.states("x")
+    model = model_of(x, odes={x: 0})
+    assert model.predict(DATA).PRED.tolist() == [100, 100]
+    assert model.predict(DATA.assign(CMT=[1, -1, 1])).PRED.tolist() == [100, 0]
