@@ -131,7 +131,14 @@ def differentiate(
     hessian = back @ (hessian_from(bends, size) if full else np.diag(bends)) @ back.T
     none = np.zeros((size, size))
     return Round(state), Sums(
-        values[0].sum(), 0.0, 1e-8, gradients.sum(axis=1), hessian, gradients @ gradients.T, none
+        values[0].sum(),
+        0.0,
+        1e-8,
+        gradients.sum(axis=1),
+        hessian,
+        gradients @ gradients.T,
+        none,
+        np.zeros(size),
     )
 
 
@@ -217,8 +224,10 @@ class Approximation(Integrator):
         # Updates from gradients alone cannot keep a nearly singular Hessian in shape.
         delicate = optimizer.quadratic(near).weakest < _DELICATE
         if optimize and not delicate:
-            near = self._quasi_newton(x, steps, near._replace(x=x))
-            near, reached = optimizer.climb("refine", self._quasi_newton, near, 1e-3, 30)
+            first = self._quasi_newton(x, steps, near._replace(x=x))
+            if not np.isfinite(first.sums.hessian).all():
+                return near, False
+            near, reached = optimizer.climb("refine", self._quasi_newton, first, 1e-3, 30)
             x = optimizer.stepped(near) if reached else near.x
             steps = optimizer.quadratic(near).difference_steps(x[free])
         point = self.objective(x, steps, near)

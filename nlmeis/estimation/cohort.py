@@ -141,7 +141,9 @@ class Cohort:
         rows = ranges(self.runner.start[subject], np.diff(self.runner.start)[subject])
         densities = output.rows[:, 0]
         worst = (~np.isfinite(densities)).sum(axis=1).argmax()
-        if (densities == np.inf).any():
+        if np.isfinite(densities).all():
+            reason = "the model fails right beside the subject's likeliest effects, so it has no derivatives"
+        elif (densities == np.inf).any():
             worst = (densities == np.inf).sum(axis=1).argmax()
             reason = (
                 "DV equals a prediction that has no spread, so the likelihood is infinite and has no "
@@ -154,8 +156,8 @@ class Cohort:
             )
         else:
             reason = (
-                "the density of DV is not a number. Look for the log or root of a negative value, 0 / 0, or "
-                "a probability outside 0 to 1"
+                "the density of DV is not a number. Look for the log or root of a negative value, 0 / 0, "
+                "a probability outside 0 to 1, or ordinal logits that cross"
             )
         return Undefined(int(self.runner.event[rows[self.runner.is_read[rows]][worst]]), reason)
 

@@ -1,5 +1,6 @@
 """The covariance of the estimates, and the parameters that cannot have one."""
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,9 @@ import numpy as np
 from .cohort import Undefined
 from .integrator import Integrator
 from .optimizer import Optimizer, Point
+
+_LEVEL = 0.5  # a fall in log likelihood that is as good as none
+_PROFILE_STEPS = 20
 
 
 class Covariance(NamedTuple):
@@ -48,21 +52,64 @@ def _across_kinks(optimizer: Optimizer, integrator: Integrator, point: Point) ->
     )
 
 
+def _level(optimizer: Optimizer, integrator: Integrator, point: Point, inverse: np.ndarray) -> np.ndarray:
+    """The parameters with a huge error that three such errors do not make unlikely. They should cost 4.5."""
+    quadratic, se = optimizer.quadratic(point), np.sqrt(np.abs(np.diag(inverse)))
+    regular, level = ~quadratic.at_bound & ~quadratic.unidentified, np.zeros(len(se), bool)
+    wide = regular & (se > quadratic.size)
+    if not wide.any():
+        return level
+    here = integrator.rough_llf(point.x, point)
+
+    def cost(step: np.ndarray) -> float:
+        end = quadratic.x + step
+        return (
+            here - integrator.rough_llf(optimizer.placed(point, end), point)
+            if quadratic.inside(end)
+            else np.nan
+        )
+
+    on_ridge = regular & quadratic.confounded & (wide & quadratic.confounded).any()
+    for j, way in product(np.flatnonzero(wide | on_ridge).tolist(), (3, -3)):
+        if not level[j]:
+            alone, together = (
+                cost(way * np.eye(len(se))[j] / quadratic.scale[j]),
+                cost(way * inverse[j] / se[j]),
+            )
+            level[j] = alone < _LEVEL or together < _LEVEL
+            if on_ridge[j] and not level[j] and not together < 10:  # then the ridge is curved
+                level[j] = _profile_holds(optimizer, integrator, point, j, way * se[j], here - _LEVEL)
+    return level
+
+
+def _profile_holds(
+    optimizer: Optimizer, integrator: Integrator, point: Point, j: int, distance: float, least: float
+) -> bool:
+    """Whether the likelihood stays above `least` as parameter j moves by `distance` and the rest follow."""
+    holding, left = optimizer.holding(j), distance
+    direction = optimizer.quadratic(point).covariance[j]
+    for _ in range(_PROFILE_STEPS):
+        before = holding.quadratic(point)
+        move = np.copysign(min(abs(left), abs(distance) / 3, 0.7 * min(before.size[j], before.room[j])), left)
+        x = before.x + direction / direction[j] * move
+        x = np.where((before.lower < x) & (x < before.upper), x, before.x)
+        try:
+            first = integrator.search(optimizer.placed(point, x), before.difference_steps(x), point)
+            point = holding.climb("profile", integrator.search, first, 0.05, 10)[0]
+        except Undefined:
+            return False
+        direction, left = point.x[optimizer.coordinates.free] - before.x, left - move
+        if point.sums.llf < least or abs(left) < 1e-9 * abs(distance):
+            return point.sums.llf >= least
+    return False
+
+
 def covariance(optimizer: Optimizer, integrator: Integrator, point: Point) -> Covariance:
-    point, value = _across_kinks(optimizer, integrator, point), integrator.rough_llf
+    point = _across_kinks(optimizer, integrator, point)
     coordinates, quadratic = optimizer.coordinates, optimizer.quadratic(point)
     free, at_bound, unidentified = coordinates.free, quadratic.at_bound, quadratic.unidentified.copy()
     inverse = quadratic.covariance_given(at_bound)
-    se = np.sqrt(np.abs(np.diag(inverse)))
-    wide = np.flatnonzero((se > quadratic.size) & ~at_bound & ~unidentified)
-    here = value(point.x, point) if len(wide) else 0.0
-    for j in wide:
-        # Three standard errors should cost 4.5, whether the others stay or follow; on a plateau, nothing.
-        for step in (np.eye(len(free))[j] / quadratic.scale[j], inverse[j] / se[j]):
-            for end in (quadratic.x + 3 * step, quadratic.x - 3 * step):
-                if not unidentified[j] and quadratic.inside(end):
-                    unidentified[j] = here - value(optimizer.placed(point, end), point) < 0.5
-    unidentified |= np.diag(inverse) < 0
+    unidentified |= _level(optimizer, integrator, point, inverse) | (np.diag(inverse) < 0)
 
     jacobian = coordinates.jacobian(point.x)
     response = jacobian @ inverse

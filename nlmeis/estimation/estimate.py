@@ -18,7 +18,7 @@ from .design import Design
 from .evaluation import Evaluation, tabulated
 from .exact import Exact
 from .integrator import Integrator
-from .optimizer import Optimizer
+from .optimizer import Optimizer, Point
 from .quadrature import Quadrature
 from .search import Search
 from .settings import Settings
@@ -93,7 +93,7 @@ class Problem:
 
     def estimate(self, optimize: bool, progress: bool) -> Estimate:
         coordinates, integrator = self.design.coordinates, self.integrator()
-        with self.naming_rows(), Optimizer(coordinates, self.x, integrator.subjects, progress) as optimizer:
+        with self.naming_rows(), Optimizer(self.study, self.x, progress) as optimizer:
             try:
                 return self._estimate(integrator, optimizer, optimize)
             except KeyboardInterrupt:
@@ -103,16 +103,19 @@ class Problem:
         coordinates = self.design.coordinates
         if optimize:
             point, near = Search(optimizer, integrator).run()
-            x = optimizer.stepped(point) if near else point.x
+            # On a ridge, an unchecked step could lead anywhere.
+            x = optimizer.stepped(point) if near and not optimizer.quadratic(point).adrift.any() else point.x
         else:
             x = optimizer.best
             point = optimizer.begin(integrator.search, x)
         point, found = integrator.polish(optimizer, x, point, optimize)
         x = self.x if not optimize else optimizer.stepped(point, 0.1) if found else point.x
         likelihood = integrator.likelihood(x, point)
+        if optimize and found and likelihood.is_below(point):  # the last step, too, was unchecked
+            x, likelihood = point.x, integrator.likelihood(point.x, point)
         problems = list(likelihood.problems)
         if optimize and not found:
-            problems.append(_stalled(optimizer.quadratic(point).gain, self.settings.method))
+            problems.append(self._stalled(optimizer, point))
         stages, llfs, xs = zip(*optimizer.history, strict=True) if optimizer.history else ((), (), ())
         steps = coordinates.values(np.reshape(xs, (len(xs), len(x))))
         names = [name + "_" * (name in ("stage", "llf")) for name in coordinates.names]
@@ -130,11 +133,21 @@ class Problem:
             events.notes,
         )
 
-
-def _stalled(gain: float, method: str) -> str:
-    advice = (
-        'An approximation is not smooth where a lag crosses a sample time or a mode jumps; try method="is".'
-        if method in ("laplace", "focei")
-        else "Fit again with start=fit, try other starting values, or simplify the model."
-    )
-    return f"The optimizer stopped short: -2 log L might still fall by about {2 * gain:.2g}. {advice}"
+    def _stalled(self, optimizer: Optimizer, point: Point) -> str:
+        quadratic, coordinates = optimizer.quadratic(point), optimizer.coordinates
+        moves = np.abs(quadratic.step(1.0) * quadratic.scale)
+        names = ", ".join(coordinates.names[k] for k in coordinates.free[moves >= 0.5 * moves.max()])
+        if optimizer.obstacle is not None:
+            event, reason = optimizer.obstacle.args
+            advice = (
+                f"The maximum may lie where the model ends. {self.design.place(event)}: further on, {reason}."
+            )
+        elif self.settings.method in ("laplace", "focei"):
+            advice = "An approximation is not smooth where a lag crosses a sample time or a mode jumps"
+            advice += '; try method="is".'
+        else:
+            advice = "Fit again with start=fit, try other starting values, or simplify the model."
+        return (
+            f"The optimizer stopped short: -2 log L might still fall by about {2 * quadratic.gain:.2g}, "
+            f"mainly along {names}. {advice}"
+        )

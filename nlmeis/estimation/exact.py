@@ -21,13 +21,14 @@ from .workers import Workers, total
 PILOT_DRAWS = 256
 # The Monte Carlo error of an estimate, in its standard errors. We promise 5%, and that is itself estimated.
 ESTIMATE_TOLERANCE = 0.035
+_FAINT_TOLERANCE = 0.07  # of the gradient in log sd, for an sd that is too faint to have a standard error
 _DEFAULT_MOST = 2**20  # draws per subject, unless tol asks for more
 _MOST_FOR_ESTIMATES = 2**17
 _MOST_EXCESS = 30.0  # of variance that one plan removes: a noisy Hessian can exaggerate the need
 _CLOSE = 4.0  # the gain in log likelihood within which proposals are worth improving
 _OUTDATED = 20.0  # the rise after which they are built afresh
 _SPOILT = 25.0  # the growth in variance that has the same result
-_ADAPTATIONS, _PLANS, _STALLS, _STEPS = 6, 12, 3, 100  # at most
+_ADAPTATIONS, _PLANS, _STALLS, _STEPS = 6, 16, 3, 100  # at most
 _NO_ESTIMATES = np.empty((0, 0))
 
 
@@ -118,7 +119,7 @@ class Exact(Integrator):
         self._least_variance = min(self._least_variance, point.sums.variance)
         spoilt = point.sums.variance > max(_SPOILT * self._least_variance, (self.tol / 2) ** 2)
         risen = point.sums.llf - self._built_at
-        return bool(self.dim) and (spoilt and risen > 1.0 if self._plans else risen > _OUTDATED)
+        return bool(self.dim) and (spoilt and risen > 0.1 if self._plans else risen > _OUTDATED)
 
     def _sharpened(self, point: Point, watched: np.ndarray) -> Point:
         """The point with better proposals or more draws for its next round."""
@@ -129,7 +130,7 @@ class Exact(Integrator):
 
     def polish(self, optimizer: Optimizer, x: np.ndarray, near: Point, optimize: bool) -> tuple[Point, bool]:
         point, stopping, stalls = self._begin(optimizer, x, near), Stopping(self.dim > 0), 0
-        room = optimizer.quadratic(point).room
+        room, highest = optimizer.quadratic(point).room, -np.inf
         for _ in range(_STEPS):
             optimizer.record("refine", point)
             if (vanishing := optimizer.vanishing(point, room)).any():
@@ -149,12 +150,15 @@ class Exact(Integrator):
             elif stopping.reached(quadratic, gain, rugged=self._adaptations > 0):
                 return point, True
 
-            if close and not (self._matched and precise):
+            # Draws are bought for the estimates only when their noise is what holds the steps back.
+            rising = gain > 0.1 + 2 * quadratic.noise_gain and point.sums.llf > highest
+            highest = max(highest, point.sums.llf)
+            if close and not (self._matched and (precise or (rising and not poor))):
                 if self._plans == _PLANS:
                     break
                 # Poor weights say little of the draws that are needed, and nothing of where to step.
                 blind = poor and point.sums.llf_se > 5 * self.tol
-                point = self._sharpened(point, _NO_ESTIMATES if blind or gain > 1 else watched)
+                point = self._sharpened(point, _NO_ESTIMATES if blind or rising or gain > 1 else watched)
                 if blind:
                     point = self.objective(point.x, point.steps, point)
                     continue
@@ -202,11 +206,12 @@ def _watched(optimizer: Optimizer, point: Point) -> tuple[np.ndarray, float]:
     Also the largest Monte Carlo variance in those units.
     """
     quadratic, jacobian = optimizer.quadratic(point), optimizer.coordinates.jacobian(point.x)
-    response = jacobian @ quadratic.covariance_given(quadratic.at_bound)
+    response = jacobian @ quadratic.covariance_given(quadratic.at_bound | quadratic.faint)
     variance = (response * jacobian).sum(axis=1)
     # Where the Hessian is no covariance, or one of no use, more draws would be wasted.
     regular = (variance > 0) & (variance < (0.3 * (quadratic.upper - quadratic.lower)) ** 2)
     regular &= ~quadratic.at_bound & ~quadratic.unidentified
     watched = response[regular] / (ESTIMATE_TOLERANCE * np.sqrt(variance[regular, None]))
+    watched = np.vstack([watched, np.diag(quadratic.x / _FAINT_TOLERANCE)[quadratic.faint]])
     excess = ((watched @ point.sums.gradient_cov) * watched).sum(axis=1).max(initial=0.0)
     return watched / max(excess / _MOST_EXCESS, 1.0) ** 0.5, excess

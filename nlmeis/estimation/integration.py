@@ -13,6 +13,9 @@ from .conditional import Conditionals
 from .drawing import Batch, Drawer, group_count, log_normal_density
 from .scores import Path
 
+# The squares of the draws' gradients are this much noisier than the gradients, in units of their variance.
+_SQUARES_NOISE = 100.0
+
 
 class Sums(NamedTuple):
     """Over subjects. These are all that an optimizer sees."""
@@ -24,6 +27,7 @@ class Sums(NamedTuple):
     hessian: np.ndarray
     outer: np.ndarray  # of the subjects' gradients with themselves
     gradient_cov: np.ndarray  # Monte Carlo
+    hessian_variance: np.ndarray  # Monte Carlo, of its diagonal; roughly
 
     @property
     def llf_se(self) -> float:
@@ -68,6 +72,7 @@ class _Tasks:
         self.failures, self.taken = np.zeros(count, np.int64), np.empty(count, np.int64)
         self.moments, self.pull = np.empty((count, 1 + dim, 1 + dim)), np.empty((count, dim, 1 + dim))
         self.gradient, self.hessian = np.empty((count, size)), np.empty((count, size, size))
+        self.missing = np.empty((count, size))
         self.errors = np.zeros((count, 1 + size, groups))  # of llf, then of the gradient
         self._mapping = cohort.mapping(cohort.cholesky(state.position.x))
 
@@ -104,7 +109,7 @@ class _Tasks:
             self.moments[tasks] = (points * summary.weights[:, None]) @ points.mT
         else:
             scores = path.scores(units, z, summary.weights, output.totals, bounds, full)
-            self.moments[tasks] = scores.moments
+            self.moments[tasks], self.missing[tasks] = scores.moments, scores.missing
             self.gradient[tasks], self.hessian[tasks], self.pull[tasks] = (
                 scores.gradient,
                 scores.hessian,
@@ -171,7 +176,7 @@ def _combined(tasks: _Tasks) -> tuple[Integrals, Sums]:
             raise Undefined(int(event), "the probabilities of the classes are not between 0 and 1")
         raise tasks.undefined(unit, state.mode[unit, :, None])
     share = np.exp(mass - llf[owner])
-    for array in (tasks.gradient, tasks.hessian, tasks.pull, tasks.errors):
+    for array in (tasks.gradient, tasks.hessian, tasks.missing, tasks.pull, tasks.errors):
         array[share == 0] = 0.0
 
     def by_unit(values: np.ndarray) -> np.ndarray:
@@ -206,4 +211,5 @@ def _combined(tasks: _Tasks) -> tuple[Integrals, Sums]:
         hessian,
         gradients.T @ gradients,
         integrals.gradient_cov.sum(axis=0),
+        _SQUARES_NOISE * (np.abs(tasks.missing) * (errors[:, 1:] ** 2).sum(axis=2)).sum(axis=0),
     )

@@ -45,6 +45,11 @@ class Likelihood:
     states: Any
     tolerance: float
 
+    def is_below(self, point: Point) -> bool:
+        """By more than chance can explain."""
+        llf, variance = (sum(getattr(r, name).sum() for r in self.reports) for name in ("llf", "variance"))
+        return llf < point.sums.llf - 0.05 - 6 * (variance + point.sums.variance) ** 0.5
+
 
 def report(cohort: Cohort, state: Round) -> tuple[Round, Report]:
     conditionals, found, _ = state

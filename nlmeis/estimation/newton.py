@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from .faint import Steadied, steadied
 from .integration import Sums
 
 _CONCAVE = 0.02  # the scaled eigenvalue beyond which wrong curvature is not noise
@@ -24,9 +25,20 @@ class Quadratic:
     lower: np.ndarray
     upper: np.ndarray
     mirrored: np.ndarray  # may step through their bounds
+    error_sds: np.ndarray
+    held: np.ndarray  # may not move
     size: np.ndarray  # of each parameter, going by its value and its start
     sums: Sums
     subjects: int
+
+    @cached_property
+    def _steadied(self) -> Steadied:
+        return steadied(self.sums, np.where(self.error_sds & self._many, self.x, 0.0))
+
+    @property
+    def faint(self) -> np.ndarray:
+        """The errors' sds that the draws cannot tell from 0."""
+        return self._steadied.faint
 
     @cached_property
     def natural(self) -> np.ndarray:
@@ -59,13 +71,14 @@ class Quadratic:
     @cached_property
     def _curved(self) -> np.ndarray:
         room = np.where(np.isfinite(self.room), self.room, 0.0)
-        return (room**2 * np.abs(np.diag(self.sums.hessian)) > 2) | (room * np.abs(self.sums.gradient) > 2)
+        far = (room**2 * np.abs(np.diag(self.sums.hessian)) > 2) | (room * np.abs(self.sums.gradient) > 2)
+        return far & ~self._steadied.noisy
 
     @cached_property
     def information(self) -> np.ndarray:
         """The negated Hessian along the paths that the parameters take."""
         bend = np.where(self._curved, 1 / (self.x - self.lower) - 1 / (self.upper - self.x), 0.0)
-        return -self.sums.hessian - np.diag(self.sums.gradient * bend)
+        return -self._steadied.hessian - np.diag(self.sums.gradient * bend)
 
     @cached_property
     def scale(self) -> np.ndarray:
@@ -145,7 +158,7 @@ class Quadratic:
         matrix = self._scaled + self.flat @ self.flat.T * 1e3 + np.diag(self._confined / self.scale**2)
         slope = self.sums.gradient / self.scale
         low, high, damping = low * self.scale, high * self.scale, damping / self.scale**2
-        step, loose, inverse = np.zeros(len(slope)), np.ones(len(slope), bool), np.zeros(matrix.shape)
+        step, loose, inverse = np.zeros(len(slope)), ~self.held, np.zeros(matrix.shape)
         concave = True
         while loose.any():
             block = np.ix_(loose, loose)
@@ -172,8 +185,11 @@ class Quadratic:
         ways = (self.x - self.lower, self.upper - self.x)
         down, up = (np.clip(way - self.margin, 0, share * way) for way in ways)
         unlimited = self._curved | self.mirrored
-        moves = ~self._drowned | (self.sums.gradient**2 > 9 * np.diag(self.sums.gradient_cov))
-        return np.where(moves, np.where(unlimited, [[-np.inf], [np.inf]], [-down, up]), 0.0)
+        limits = np.where(unlimited, [[-np.inf], [np.inf]], [-down, up])
+        # A gradient sinks further into its noise as such an sd shrinks, so there would be no way back.
+        sure = (self.sums.gradient**2 > 4 * np.diag(self.sums.gradient_cov)) & (abs(self.pull_to_bound) > 0.1)
+        cautious = np.where(self.faint & ~sure, 0.0, [-0.4 * self.x, 0.5 * self.x])
+        return np.where(self._steadied.noisy, cautious, limits)
 
     @cached_property
     def margin(self) -> np.ndarray:
@@ -195,26 +211,12 @@ class Quadratic:
     @cached_property
     def _indistinct(self) -> np.ndarray:
         """From a bound. The likelihood is level at a mirror, and far from quadratic near one."""
-        return (self.room * self.scale < np.where(self.mirrored, 0.3, 0.1)) | self._drowned
+        return (self.room * self.scale < np.where(self.mirrored, 0.3, 0.1)) | self.faint
 
     @cached_property
     def at_bound(self) -> np.ndarray:
         """Within a fraction of a standard error of a bound, and not merely because that error is huge."""
         return self._indistinct & (self.room < 0.2 * self.size) & ~self._uninformed
-
-    @cached_property
-    def _drowned(self) -> np.ndarray:
-        """Within a standard error of a bound, with a gradient that even very many draws leave noisy.
-
-        That befalls an error's sd on its way to 0 when the effects alone can fit every sample.
-        """
-        spread, noise = np.diag(self.sums.outer), np.diag(self.sums.gradient_cov)
-        return (
-            self._thorough
-            & ~self.mirrored
-            & (noise > 0.005 * spread)
-            & (np.minimum(self.room, 1e100) ** 2 * spread < 1)
-        )
 
     @cached_property
     def _uninformed(self) -> np.ndarray:
@@ -233,11 +235,15 @@ class Quadratic:
         return named
 
     @cached_property
+    def confounded(self) -> np.ndarray:
+        """Those whose variance owes nearly everything to the others' being unknown."""
+        return np.abs(np.diag(self.covariance)) * self.scale**2 > 30
+
+    @cached_property
     def adrift(self) -> np.ndarray:
         """On a plateau or a ridge, where steps from derivatives may never find the way up."""
-        variance = np.abs(np.diag(self.covariance))
-        on_ridge = (variance * self.scale**2 > 30) & (variance > (0.3 * self.size) ** 2)
-        return (self.unidentified | on_ridge) & ~self.mirrored
+        wide = np.abs(np.diag(self.covariance)) > (0.3 * self.size) ** 2
+        return (self.unidentified | (self.confounded & wide)) & ~self.mirrored
 
     def covariance_given(self, held: np.ndarray) -> np.ndarray:
         """The inverse information with the `held` parameters and the flat directions kept still."""

@@ -1,15 +1,16 @@
 """The outer loop that every method shares: a trust region around Newton steps."""
 
 from collections.abc import Callable
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
 from .cohort import Undefined
-from .coordinates import Coordinates
 from .integration import Sums
 from .newton import Quadratic
+from .study import Study
 
 
 class Point(NamedTuple):
@@ -24,8 +25,9 @@ Objective = Callable[[np.ndarray, np.ndarray, Point | None], Point]
 
 
 class Optimizer:
-    def __init__(self, coordinates: Coordinates, start: np.ndarray, subjects: int, progress: bool) -> None:
-        self.coordinates, self._subjects = coordinates, subjects
+    def __init__(self, study: Study, start: np.ndarray, progress: bool) -> None:
+        self.coordinates = coordinates = study.design.coordinates
+        self._subjects, self._error_sds = len(study.design.events.ids), study.error_sds
         self._free = free = coordinates.free
         self._lower, self._upper = coordinates.lower[free], coordinates.upper[free]
         self._mirrored = coordinates.mirrored[free]
@@ -39,7 +41,8 @@ class Optimizer:
         self.best[free] += margin * ((start[free] <= self._lower) * 1.0 - (start[free] >= self._upper))
         self._first_room = np.minimum(self.best[free] - self._lower, self._upper - self.best[free])
         self.history: list[tuple[str, float, np.ndarray]] = []
-        self._radius = 1.0
+        self.obstacle: Undefined | None = None  # what the latest step ran into, if anything
+        self._held, self._radius = np.zeros(len(free), bool), 1.0
         self._latest: Quadratic | None = None
         self._bar: Any = None
         self._progress = progress
@@ -51,6 +54,13 @@ class Optimizer:
     def __exit__(self, *_: object) -> None:
         self._bar.close()
 
+    def holding(self, place: int) -> "Optimizer":
+        """One that leaves a free parameter where it is, and keeps its steps to itself."""
+        other = copy(self)
+        other._held, other._latest = np.arange(len(self._free)) == place, None
+        other._radius, other.history = 1.0, []
+        return other
+
     def quadratic(self, point: Point) -> Quadratic:
         if self._latest is None or self._latest.sums is not point.sums:
             if not np.isfinite(point.sums.hessian).all():
@@ -60,7 +70,15 @@ class Optimizer:
             x = point.x[self._free]
             size = np.minimum(np.maximum(np.abs(x), self._least), self._width)
             self._latest = Quadratic(
-                x, self._lower, self._upper, self._mirrored, size, point.sums, self._subjects
+                x,
+                self._lower,
+                self._upper,
+                self._mirrored,
+                self._error_sds,
+                self._held,
+                size,
+                point.sums,
+                self._subjects,
             )
         return self._latest
 
@@ -102,7 +120,9 @@ class Optimizer:
     def stepped(self, point: Point, radius: float = 0.5) -> np.ndarray:
         """Where one more step leads, for a point so near the maximum that it need not be checked."""
         quadratic = self.quadratic(point)
-        return self._moved(point, quadratic, quadratic.step(radius))
+        step = quadratic.step(radius)
+        step /= max((-step / (0.5 * quadratic.x))[self._error_sds].max(initial=1.0), 1.0)
+        return self._moved(point, quadratic, step)
 
     def _moved(self, point: Point, quadratic: Quadratic, step: np.ndarray) -> np.ndarray:
         x = self.coordinates.folded(self.placed(point, quadratic.moved(step)))
@@ -121,14 +141,14 @@ class Optimizer:
     ) -> Point | None:
         """A point that is higher, or lower by less than `slack`. None if there is none to be found."""
         quadratic = self.quadratic(point)
-        step = quadratic.step(min(self._radius, longest))
+        step, self.obstacle = quadratic.step(min(self._radius, longest)), None
         for attempt in range(8):
             x = self._moved(point, quadratic, step)
             try:
                 possible = np.isfinite(self.coordinates.cholesky(x)).all()
                 trial = objective(x, quadratic.difference_steps(x[self._free]), point) if possible else None
-            except Undefined:
-                trial = None
+            except Undefined as error:
+                trial, self.obstacle = None, error
             if (
                 trial is not None
                 and np.isfinite(trial.sums.hessian).all()

@@ -19,7 +19,7 @@ _FAR, _NEAR = 20.0, 4.0  # factors: around the user's start, and then around the
 
 
 def scattered_starts(integrator: Integrator, start: np.ndarray) -> list[np.ndarray]:
-    """`start` and others around it, the most promising first. Spreads stay, or the widest would always win."""
+    """`start` and others around it, the most promising first. Sds stay, or the widest would win."""
     study, coordinates = integrator.study, integrator.study.design.coordinates
     spreads = [*coordinates.free[study.roles.direct[: study.roles.still]], *coordinates.sd_places]
     varied = np.setdiff1d(coordinates.free, [*spreads, *coordinates.angles])

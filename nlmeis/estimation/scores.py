@@ -35,6 +35,7 @@ class Scores(NamedTuple):
 
     gradient: np.ndarray
     hessian: np.ndarray  # without the term of `Path.curvature`
+    missing: np.ndarray  # the variance of the draws' gradients
     errors: np.ndarray  # (units, parameters, groups): each group's part in the gradient's error
     pull: np.ndarray  # (units, d, 1 + d): the gradient in m and D
     moments: np.ndarray  # of (1, z)
@@ -197,7 +198,8 @@ class Path:
         loading = np.empty((count, features.shape[1], size))
         loading[:, 0], loading[:, 1 : 1 + dim] = constant, behind[:, :, 0]
         loading[:, sloped], loading[:, crossed] = differenced[:, :, 0], self._stretch[rows, columns]
-        hessian = loading.mT @ (moments - mean @ mean.mT) @ loading + jacobian
+        missing = loading.mT @ (moments - mean @ mean.mT) @ loading
+        hessian = missing + jacobian
 
         # What stays behind is bent by D at second order. Along U the path follows that too, or else a nearly
         # singular covariance, whose D is huge, would multiply the noise.
@@ -211,7 +213,8 @@ class Path:
 
         pulls[:, :, 1:] -= to_pull[:, :, :dim]
         errors = loading.mT @ (groups - mean * groups[:, :1])
-        return Scores((loading.mT @ mean)[..., 0], 0.5 * (hessian + hessian.mT), errors, pulls, z_moments)
+        gradient, hessian = (loading.mT @ mean)[..., 0], 0.5 * (hessian + hessian.mT)
+        return Scores(gradient, hessian, missing.diagonal(0, 1, 2), errors, pulls, z_moments)
 
     def _model_curvature(
         self, points: np.ndarray, weights: np.ndarray, totals: np.ndarray, differenced: np.ndarray

@@ -4,7 +4,7 @@ Those are a bound, plateau or ridge that hides better values, the other maxima o
 and a spike of infinite likelihood where an error's sd vanishes.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, islice
@@ -18,7 +18,7 @@ from .optimizer import Optimizer, Point
 from .restarts import flip_flop_twins, scattered_starts, shorter_delays
 from .rounds import Round
 
-_CLEARLY = 2.0  # better, in log likelihood
+_CLEARLY, _FAR = 2.0, 20.0  # better, in log likelihood
 _MOST_SUSPECTS = 8
 _HOPELESS = 25.0  # the gain per row that residuals of ten sds leave
 _SCATTERED_CLIMBS = 2
@@ -46,7 +46,11 @@ class Search:
         direct = optimizer.coordinates.free[self._roles.direct]
         delays = (x for x in shorter_delays(self._design, start) if (x != start)[direct].any())
         for _ in range(3):
-            better = self._first_better(best, chain(self._ways_out(best), delays))
+            twins = flip_flop_twins(self._design, best.point.x)
+            better = self._first_better(best, chain(self._better_probe(best.point), twins, delays))
+            if better is None and self._drift(best):
+                others = (x for x in self._scattered if (x != self._start).any())
+                better = self._first_better(best, islice(others, _SCATTERED_CLIMBS), scattered=True)
             if better is None:
                 break
             best = better
@@ -57,20 +61,21 @@ class Search:
     def _scattered(self) -> Iterator[np.ndarray]:
         return iter(scattered_starts(self._integrator, self._start))
 
-    def _ways_out(self, found: Found) -> Iterator[np.ndarray]:
-        yield from self._better_probe(found.point)
-        yield from flip_flop_twins(self._design, found.point.x)
-        if self._optimizer.quadratic(found.point).adrift.any():
-            yield from islice((x for x in self._scattered if (x != self._start).any()), _SCATTERED_CLIMBS)
-
-    def _first_better(self, best: Found, starts: Iterator[np.ndarray]) -> Found | None:
+    def _first_better(
+        self, best: Found, starts: Iterable[np.ndarray], scattered: bool = False
+    ) -> Found | None:
         for x in starts:
             with suppress(Undefined):
                 other = self._climbed(x)
-                higher = other.point.sums.llf > best.point.sums.llf + _CLEARLY
+                # Where nothing can cure the drift, a start far from the user's must be far better.
+                uncured = scattered and self._drift(other) >= self._drift(best)
+                higher = other.point.sums.llf > best.point.sums.llf + (_FAR if uncured else _CLEARLY)
                 if higher and not self._optimizer.sliding(other.point).any():
                     return other
         return None
+
+    def _drift(self, found: Found) -> int:
+        return int(self._optimizer.quadratic(found.point).adrift.sum())
 
     def _climbed(self, x: np.ndarray, first: Point | None = None) -> Found:
         point = self._widened(x, first)
@@ -96,14 +101,12 @@ class Search:
 
     def _widened(self, x: np.ndarray, first: Point | None = None) -> Point:
         """The first point, after raising an error's sd that is so small that each integrand is a needle."""
-        optimizer, roles = self._optimizer, self._roles
+        optimizer, sds = self._optimizer, self._integrator.study.error_sds
         point = first or optimizer.begin(self._integrator.search, x)
         for _ in range(7):
             quadratic = optimizer.quadratic(point)
-            spread = np.isin(np.arange(len(quadratic.x)), roles.direct[: roles.still])
-            spread &= (quadratic.lower == 0) & (quadratic.upper == np.inf)
             # An sd's gradient gives the mean square of the standardized residuals.
-            squares = np.where(spread, quadratic.x * point.sums.gradient / self._rows, 0.0)
+            squares = np.where(sds, quadratic.x * point.sums.gradient / self._rows, 0.0)
             if squares.max(initial=0.0) < 100:
                 break
             x = optimizer.placed(point, quadratic.x * np.sqrt(np.maximum(squares, 1.0)))

@@ -69,6 +69,14 @@ class Study:
     def roles(self) -> Roles:
         return self.cohorts[0].roles
 
+    @property
+    def error_sds(self) -> np.ndarray:
+        """Which free parameters change only an error's spread, and may be any positive number."""
+        coordinates = self.design.coordinates
+        positive = (coordinates.lower == 0) & (coordinates.upper == np.inf)
+        still = np.isin(range(len(coordinates.free)), self.roles.direct[: self.roles.still])
+        return still & positive[coordinates.free]
+
     def ofv_constant(self) -> float:
         """-2 log L less NONMEM's objective value: 2π for normal rows, and the Jacobian of logged ones."""
         events, constant = self.design.events, 0.0

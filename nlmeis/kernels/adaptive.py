@@ -246,6 +246,7 @@ class Adaptive(Solver):
                     code.call(self._explicit_step)
             error = self._error.largest().sqrt() / self._tolerance
             steps.set(steps + 1)
+            code.argument("steps_left").set(code.argument("steps_left") - 1)
             suggested = size * (0.85 / error.sqrt().sqrt()).at_least(0.1).at_most(5.0)
             with code.either(error <= replaying.where(4.0, 1.0)) as (accepted, rejected):
                 with accepted:

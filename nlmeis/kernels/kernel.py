@@ -36,31 +36,33 @@ class _Writer:
     def entry(self) -> None:
         code, frame, argument = self.code, self.frame, self.code.argument
         size, draws, variants = argument("input_size"), argument("draws"), argument("variants")
-        with code.count(0, argument("tasks"), self.task) as task:
+        blocks, done = draws / WIDTH, argument("done")
+        with code.loop() as leave_if:
+            leave_if((done >= argument("tasks") * blocks) | (argument("steps_left") <= 0))
+            task = done / blocks
+            self.task.set(task)
+            self.offset.set((done - task * blocks) * WIDTH)
+            done.set(done + 1)
             subject = code.array("subjects", INT)[task]
             self.start.set(code.array("event_start", INT)[subject])
             self.stop.set(code.array("event_start", INT)[subject + 1])
-            with code.count(0, draws / WIDTH) as block:
-                self.offset.set(block * WIDTH)
-                self._map_points()
-                wanted = (self.offset < argument("full_draws")).where(variants, argument("short_variants"))
-                with code.count(0, wanted, frame.variant) as variant:
-                    position = task * variants + variant
-                    with code.count(0, size) as i:
-                        frame.inputs[i] = (
-                            frame.inputs[size + i] + code.array("base", REAL)[position * size + i]
-                        )
-                    with code.when(code.array("resolves", INT)[variant]):
-                        frame.fault.set(0.0)
-                        if self.program.size:
-                            code.call(self._solve)
-                    for number in range(len(self.program.readouts)):
-                        with code.when(argument("readout") == number):
-                            self._read(number)
-                    total = (frame.fault == 0.0).where(self.total, nan)
-                    code.array("totals", LANES)[position * draws + self.offset] = total
-                    with code.when(variant == 0):
-                        code.array("faults", LANES)[task * draws + self.offset] = frame.fault
+            self._map_points()
+            wanted = (self.offset < argument("full_draws")).where(variants, argument("short_variants"))
+            with code.count(0, wanted, frame.variant) as variant:
+                position = task * variants + variant
+                with code.count(0, size) as i:
+                    frame.inputs[i] = frame.inputs[size + i] + code.array("base", REAL)[position * size + i]
+                with code.when(code.array("resolves", INT)[variant]):
+                    frame.fault.set(0.0)
+                    if self.program.size:
+                        code.call(self._solve)
+                for number in range(len(self.program.readouts)):
+                    with code.when(argument("readout") == number):
+                        self._read(number)
+                total = (frame.fault == 0.0).where(self.total, nan)
+                code.array("totals", LANES)[position * draws + self.offset] = total
+                with code.when(variant == 0):
+                    code.array("faults", LANES)[task * draws + self.offset] = frame.fault
 
     def _map_points(self) -> None:
         """The part of the inputs that the variants share: mapping times point."""

@@ -14,9 +14,11 @@ from .compiler import Compiled, compiled
 from .frame import ARGUMENTS, DOSE_FIELDS, FIELDS, MAX_OVERLAP
 from .lanes import WIDTH
 from .program import Program
+from .threads import stop_if_ended
 
 # Rough nanoseconds for one event and draw, to decide how to share out work.
 _COST = {"closed": 1.5, "exponential": 10.0, "steps": 30.0}
+_STEPS_AT_ONCE = 300_000  # times states. A kernel then returns, so that Ctrl-C is heard
 
 
 class Output(NamedTuple):
@@ -182,9 +184,14 @@ class Runner:
             "seen": inputs + 8 * WIDTH * 2 * size,
             "doses": inputs + 8 * WIDTH * (2 * size + seen),
             "dose_capacity": capacity,
+            "done": 0,
+            "steps_left": 0,
         }
         arguments = np.array([values[name] for name in ARGUMENTS], np.int64)
-        kernel.call(arguments.ctypes.data, scratch)
+        while arguments[ARGUMENTS.index("done")] < tasks * draws // WIDTH:
+            stop_if_ended()
+            arguments[ARGUMENTS.index("steps_left")] = _STEPS_AT_ONCE // max(self.program.size, 1)
+            kernel.call(arguments.ctypes.data, scratch)
         return Output(
             output.totals[..., :wanted], output.faults[:, :wanted], output.rows[..., :wanted], row_start
         )

@@ -41,7 +41,9 @@ def estimates_table(params: pd.Series, bse: pd.Series, limits: pd.DataFrame) -> 
 
 def parameter_table(fit: Results) -> pd.DataFrame:
     notes = {p.name: "fixed" for p in fit.spec.parameters if p.fixed}
-    notes |= dict.fromkeys(fit.at_bound, "at a bound") | dict.fromkeys(fit.unidentified, "not identified")
+    notes |= dict.fromkeys(fit.at_bound, "at a bound") | dict.fromkeys(
+        fit.unidentified, "not identified" if fit.converged else "no standard error"
+    )
     table = estimates_table(fit.params, fit.bse, fit.conf_int())
     if fit.method == "is" and fit.spec.effects:
         table["MC err"] = fit.params_mc_se
@@ -95,7 +97,9 @@ def verdict(fit: Results) -> list[str]:
         )
     if any(name in fit.at_bound for name, _, _ in fit.spec.correlations()):
         lines.append("The correlation matrix is singular: one effect is a combination of the others.")
-    if fit.unidentified:
+    if fit.unidentified and not fit.converged:
+        lines.append(f"No standard error can be computed at these values for {', '.join(fit.unidentified)}.")
+    elif fit.unidentified:
         lines.append(
             f"Not identified by the data, so without a standard error: {', '.join(fit.unidentified)}. "
             "Other values fit as well; fix one of them or simplify the model."

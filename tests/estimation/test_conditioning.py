@@ -99,3 +99,13 @@ def test_fixed_correlations_that_rule_out_a_start_of_zero():
     tied = nl.Model.of(model.spec.changed(correlated=[["ka", "cl", "v"]])).fix(corr_cl_v=0.9, corr_ka_v=-0.5)
     fit = tied.fit(data, "focei")
     assert fit.converged and abs(fit.params["corr_ka_cl"] + 0.45) <= (0.19 * 0.75) ** 0.5 + 1e-9
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_bounded_parameters_that_start_at_zero_and_belong_near_a_million(method):
+    mean = error(0, "a") + nl.effect("a", 1) + (error(0, "b") + nl.effect("b", 1)) * nl.time
+    model, data = nl.Model(nl.Normal(mean, error()), correlated=[["a", "b"]]), nl.datasets.load("sleepstudy")
+    fit = model.fit(data.assign(DV=data["DV"] * 1e4), method)
+    theirs = smf.mixedlm("DV ~ TIME", data, groups="ID", re_formula="~TIME").fit(reml=False)
+    assert fit.converged and not fit.at_bound
+    assert abs(fit.llf + len(data) * np.log(1e4) - theirs.llf) < 4 * fit.llf_se + 0.01

@@ -196,7 +196,7 @@ def test_standard_errors_away_from_the_maximum_are_the_closed_forms(sd_b):
 
     problem = model.evaluate(table).problem()
     integrator = problem.integrator()
-    with Optimizer(problem.design.coordinates, problem.x, 400, False) as optimizer:
+    with Optimizer(problem.study, problem.x, False) as optimizer:
         near = optimizer.begin(integrator.search, problem.x)
         sums = integrator.polish(optimizer, problem.x, near, False)[0].sums
     hessian = approx_hess3(model.params.to_numpy(), llf, 1e-4)
