@@ -108,6 +108,7 @@ class Exact(Integrator):
     def _begin(self, optimizer: Optimizer, x: np.ndarray, near: Point) -> Point:
         """A point with derivatives, from proposals that are built afresh."""
         steps = optimizer.quadratic(near).difference_steps(x[optimizer.coordinates.free])
+        optimizer.reopen()
         point = self._pilot(Position(x, steps, self.tolerance), near.states)
         if self.settings.draws and self._adapts:
             point = self.objective(x, steps, self._plan_for_fixed_draws(point))

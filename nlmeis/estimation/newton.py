@@ -30,6 +30,7 @@ class Quadratic:
     size: np.ndarray  # of each parameter, going by its value and its start
     sums: Sums
     subjects: int
+    saddles: bool  # whether upward curvature is believed
 
     @cached_property
     def _steadied(self) -> Steadied:
@@ -166,7 +167,7 @@ class Quadratic:
             sizes = np.maximum(np.abs(values), 1e-14)
             along = vectors.T @ (slope[loose] - matrix[np.ix_(loose, ~loose)] @ step[~loose])
             # Near a saddle the gradient is small, so go at least one standard error uphill.
-            convex = values < -_CONCAVE
+            convex = (values < -_CONCAVE) & self.saddles
             along = np.where(convex, np.copysign(np.maximum(np.abs(along), np.sqrt(sizes)), along), along)
             inverse[:], concave = 0.0, not convex.any()
             inverse[block] = np.linalg.inv((vectors * sizes) @ vectors.T + np.diag(damping[loose]))
@@ -207,6 +208,10 @@ class Quadratic:
     def covariance(self) -> np.ndarray:
         """Without the flat directions and the parameters that are pinned at a bound."""
         return self._full[1]
+
+    @property
+    def concave(self) -> bool:
+        return self._full[2]
 
     @cached_property
     def _indistinct(self) -> np.ndarray:
@@ -257,8 +262,8 @@ class Quadratic:
     @cached_property
     def gain(self) -> float:
         """What the full step is expected to add to the log likelihood."""
-        step, _, concave = self._full
-        if not concave:  # then the model rises without end, but the parameters have only so far to go
+        step = self._full[0]
+        if not self.concave:  # then the model rises without end, but the parameters have only so far to go
             step = step / max(np.abs(step / self.natural).max(), 1.0)
         return float(abs(self.sums.gradient @ step - 0.5 * step @ self.information @ step))
 

@@ -12,6 +12,8 @@ from .integration import Sums
 from .newton import Quadratic
 from .study import Study
 
+_LEAST_RADIUS, _MOST_RADIUS = 0.01, 1.5
+
 
 class Point(NamedTuple):
     x: np.ndarray
@@ -42,7 +44,7 @@ class Optimizer:
         self._first_room = np.minimum(self.best[free] - self._lower, self._upper - self.best[free])
         self.history: list[tuple[str, float, np.ndarray]] = []
         self.obstacle: Undefined | None = None  # what the latest step ran into, if anything
-        self._held, self._radius = np.zeros(len(free), bool), 1.0
+        self._held, self._radius, self._saddles = np.zeros(len(free), bool), 1.0, True
         self._latest: Quadratic | None = None
         self._bar: Any = None
         self._progress = progress
@@ -54,11 +56,15 @@ class Optimizer:
     def __exit__(self, *_: object) -> None:
         self._bar.close()
 
+    def reopen(self, radius: float = 0.3, saddles: bool = True) -> None:
+        """Forget what held the steps back, as when the objective changes."""
+        self._radius, self._saddles, self._latest = max(self._radius, radius), saddles, None
+
     def holding(self, place: int) -> "Optimizer":
         """One that leaves a free parameter where it is, and keeps its steps to itself."""
         other = copy(self)
-        other._held, other._latest = np.arange(len(self._free)) == place, None
-        other._radius, other.history = 1.0, []
+        other._held, other.history = np.arange(len(self._free)) == place, []
+        other.reopen(1.0)
         return other
 
     def quadratic(self, point: Point) -> Quadratic:
@@ -79,12 +85,13 @@ class Optimizer:
                 size,
                 point.sums,
                 self._subjects,
+                self._saddles,
             )
         return self._latest
 
     def begin(self, objective: Objective, start: np.ndarray) -> Point:
         """A first point. Its derivatives also tell which difference steps suit the parameters' units."""
-        x, self._radius = start[self._free], 1.0
+        x, self._radius, self._saddles = start[self._free], 1.0, True
         steps = 1e-3 * np.minimum(self._least, np.minimum(x - self._lower, self._upper - x))
         point = objective(start, steps, None)
         for _ in range(12):
@@ -155,8 +162,10 @@ class Optimizer:
                 and trial.sums.llf > point.sums.llf - slack
             ):
                 overshot = trial.sums.llf < point.sums.llf and quadratic.gain > 0.02 + quadratic.noise_gain
-                shorter = max(quadratic.length(step) * (0.5 if overshot else 1.0), 1e-2)
-                self._radius = shorter if attempt or overshot else min(2 * self._radius, 1.5)
+                shorter = max(quadratic.length(step) * (0.5 if overshot else 1.0), _LEAST_RADIUS)
+                self._radius = shorter if attempt or overshot else min(2 * self._radius, _MOST_RADIUS)
+                if overshot and self._radius == _LEAST_RADIUS and not quadratic.concave:
+                    self.reopen(saddles=False)  # no step away from this one gains, so it is noise
                 return trial
             step = 0.3 * step
         return None

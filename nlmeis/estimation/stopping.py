@@ -24,7 +24,7 @@ class Stopping:
         self._heights.append(quadratic.sums.llf)
         # With the same draws the steps die out, unless h jumps; then, by and by, the noise has to do.
         noise = min(quadratic.noise_gain, _MOST_NOISE * len(quadratic.x))
-        excused = noise * max(0.25 * len(self._heights), not rugged)
+        excused = noise * np.clip(0.25 * len(self._heights), not rugged, 2.0)
         if gain < (_NEGLIGIBLE + excused if self._has_effects else _NEGLIGIBLE_WITHOUT_DRAWS):
             return True
         # Steps may also circle the tip of a cone, where an sd is 0 and its correlations are free.

@@ -41,9 +41,8 @@ def estimates_table(params: pd.Series, bse: pd.Series, limits: pd.DataFrame) -> 
 
 def parameter_table(fit: Results) -> pd.DataFrame:
     notes = {p.name: "fixed" for p in fit.spec.parameters if p.fixed}
-    notes |= dict.fromkeys(fit.at_bound, "at a bound") | dict.fromkeys(
-        fit.unidentified, "not identified" if fit.converged else "no standard error"
-    )
+    notes |= dict.fromkeys(fit.at_bound, "at a bound")
+    notes |= dict.fromkeys(fit.unidentified, "not identified" if fit.converged else "no standard error")
     table = estimates_table(fit.params, fit.bse, fit.conf_int())
     if fit.method == "is" and fit.spec.effects:
         table["MC err"] = fit.params_mc_se
