@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from nlmeis.data import read_data
-from nlmeis.data.names import suggestion
-from nlmeis.errors import DataError
+from .data import read_data
+from .data.names import suggestion
+from .errors import DataError
 
 # A wheel holds the files inside the package; a checkout holds them beside it.
 _PACKAGED = Path(__file__).parent / "_datasets"

@@ -7,7 +7,7 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from nlmeis.data.events import Floats, Ints, Mask
+from .events import Floats, Ints, Mask
 
 # "None" and "null" are left out: they are plausible names of a treatment.
 MISSING = frozenset({"", ".", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN"})

@@ -7,9 +7,9 @@ import re
 import numpy as np
 import pandas as pd
 
-from nlmeis.data import cells
-from nlmeis.data.events import Floats
-from nlmeis.data.table import Table, if_unrelated
+from . import cells
+from .events import Floats
+from .table import Table, if_unrelated
 
 _DAY = 86400
 _FIELD_ORDER = {"DATE": "mdy", "DAT1": "dmy", "DAT2": "ymd", "DAT3": "ydm"}

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from nlmeis.data import cells
-from nlmeis.data.events import Floats, Mask, Needs
-from nlmeis.data.records import Records
-from nlmeis.data.rows import Timeline, latest, upcoming
-from nlmeis.data.table import Table
+from . import cells
+from .events import Floats, Mask, Needs
+from .records import Records
+from .rows import Timeline, latest, upcoming
+from .table import Table
 
 
 def read_covariates(

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nlmeis.data import cells
-from nlmeis.data.events import Floats, Ints, Mask, Needs
-from nlmeis.data.records import Records, compartment_number
-from nlmeis.data.table import Table, if_unrelated, shown
+from . import cells
+from .events import Floats, Ints, Mask, Needs
+from .records import Records, compartment_number
+from .table import Table, if_unrelated, shown
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,16 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 import pandas as pd
 
-from nlmeis.data.covariates import read_covariates
-from nlmeis.data.events import Events, Needs
-from nlmeis.data.names import standard_name
-from nlmeis.data.observations import read_observations
-from nlmeis.data.reading import SKIPPED, read_data
-from nlmeis.data.records import read_records
-from nlmeis.data.rows import drop_ignored_rows, latest, order_rows
-from nlmeis.data.schedule import MAX_EVENTS, schedule
-from nlmeis.data.table import Table
-from nlmeis.errors import DataError
+from ..errors import DataError
+from .covariates import read_covariates
+from .events import Events, Needs
+from .names import standard_name
+from .observations import read_observations
+from .reading import SKIPPED, read_data
+from .records import read_records
+from .rows import drop_ignored_rows, latest, order_rows
+from .schedule import MAX_EVENTS, schedule
+from .table import Table
 
 
 def prepare(

@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from nlmeis.data.cells import NUMBER
-from nlmeis.data.names import fold, standard_name
-from nlmeis.data.spelling import typed_columns
-from nlmeis.errors import DataError
+from ..errors import DataError
+from .cells import NUMBER
+from .names import fold, standard_name
+from .spelling import typed_columns
 
 SKIPPED = "nlmeis_notes"  # the key in DataFrame.attrs that counts what the reader skipped or padded
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nlmeis.data import cells
-from nlmeis.data.clock import read_interval
-from nlmeis.data.events import Floats, Ints, Mask, Needs
-from nlmeis.data.names import suggestion
-from nlmeis.data.table import Table, if_unrelated
+from . import cells
+from .clock import read_interval
+from .events import Floats, Ints, Mask, Needs
+from .names import suggestion
+from .table import Table, if_unrelated
 
 MAX_ADDL = 1_000_000
 _UNKNOWN = -1  # stands in for an EVID that was refused, so that no further rule applies to its row

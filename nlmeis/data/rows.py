@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nlmeis.data import cells
-from nlmeis.data.clock import read_time
-from nlmeis.data.events import Floats, Ints, Mask, Needs
-from nlmeis.data.table import Table, if_unrelated
+from . import cells
+from .clock import read_time
+from .events import Floats, Ints, Mask, Needs
+from .table import Table, if_unrelated
 
 _COMMENTED_ID = re.compile(r"[C#]\s*\d+")
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nlmeis.data.events import Floats, Ints, Mask
-from nlmeis.data.records import Records
-from nlmeis.data.rows import Timeline, falling, latest, upcoming
-from nlmeis.data.table import Table
+from .events import Floats, Ints, Mask
+from .records import Records
+from .rows import Timeline, falling, latest, upcoming
+from .table import Table
 
 MAX_EVENTS = 10_000_000
 # Relative to the times involved: far above the rounding of t + n * II, far below any real gap.

@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pandas as pd
 
-from nlmeis.data.cells import MISSING, NUMBER, canonical
-from nlmeis.errors import DataError
+from ..errors import DataError
+from .cells import MISSING, NUMBER, canonical
 
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # the mark could be decimal or separate thousands
 _INTEGER = re.compile(r"[+-]?\d{1,18}", re.ASCII)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Hashable, Mapping
 import numpy as np
 import pandas as pd
 
-from nlmeis.data import cells
-from nlmeis.data.events import Floats, Ints, Mask
-from nlmeis.data.names import STANDARD, fold, standard_name, suggestion
-from nlmeis.errors import DataError
+from ..errors import DataError
+from . import cells
+from .events import Floats, Ints, Mask
+from .names import STANDARD, fold, standard_name, suggestion
 
 _PROBLEMS_LISTED = 25
 _ROWS_LISTED = 5  # per problem
