@@ -40,6 +40,8 @@ class Course:
     def run(self, start: Value, stop: Value, record: Callable[[], None]) -> None:
         """Go through the events from `start` to `stop`, calling `record` at each row that is read."""
         frame, code = self.frame, self.code
+        steps_left = code.argument("steps_left")  # an event is a step, or a long course could not be stopped
+        steps_left.set(steps_left - (stop - start))
         frame.event.set(start)
         frame.amounts.write([0.0] * frame.program.size)
         self._first.set(0)

@@ -12,6 +12,7 @@ from kernels.solving import METHODS, model_of, solve, table
 from numpy.testing import assert_allclose
 
 import nlmeis as nl
+from nlmeis.kernels import runner
 
 SIZE, LAG = nl.column("SIZE"), nl.column("LAG")
 SPEED, DELAY = (np.exp(nl.effect(name)) for name in ("speed", "delay"))
@@ -163,3 +164,12 @@ def test_an_impossible_dose_is_an_error_that_names_its_row(bad, steady):
     data.loc[0, list(bad)] = list(bad.values())
     with pytest.raises(nl.ModelError, match=r"Subject 1, row 1 .*negative or undefined lag"):
         amounts(data)
+
+
+def test_a_long_course_returns_now_and_then_so_that_it_can_be_stopped(monkeypatch):
+    cp, pauses = nl.compartments(cl=nl.lognormal("cl", 2), v=10), []
+    data, effects = table([200], {"AMT": 1, "II": 1, "ADDL": 199}), {"cl": np.linspace(-1, 1, 128)}
+    whole = solve(model_of(cp), data, [cp], effects)
+    monkeypatch.setattr(runner, "_STEPS_AT_ONCE", 100)
+    monkeypatch.setattr(runner, "stop_if_ended", lambda: pauses.append(1))
+    assert (solve(model_of(cp), data, [cp], effects) == whole).all() and len(pauses) == 4
