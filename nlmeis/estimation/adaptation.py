@@ -9,7 +9,7 @@ from ..sampling.streams import branch, group_bounds
 from ..sampling.tmixture import TMixtures
 from ..sampling.weights import summarize
 from .cohort import Cohort
-from .conditional import Conditionals, inverse, local_model
+from .conditional import Conditionals, inverse, local_model, positive
 from .drawing import log_normal_density
 from .integration import Integrals, unit_keys
 
@@ -17,17 +17,48 @@ from .integration import Integrals, unit_keys
 LEVELS = ((6, 2048), (20, 4096), (64, 16384))
 _GROUPS, _FEWEST = 8, 2048
 _MOST_KEPT = 48
+MANY_EFFECTS = 10  # beyond this, a few hundred weights say little of a covariance
+MOST_FOR_MIXTURES = 24  # effects; in more, further components cost much and cover next to nothing
 _HEAVY = 4.0  # times the mean weight, among 1,024 draws
 POOR = 0.5  # an effective sample size below this share makes the error estimate itself unreliable
 
 
 def is_poor(ess: np.ndarray, draws: np.ndarray | int, dim: int) -> np.ndarray:
-    return ess < POOR * 0.97**dim * draws  # t tails cost a normal target 3% per effect
+    return ess < POOR * 0.97**dim * draws  # tails and skew cost each effect about 3%
 
 
 def _inertia(dim: int) -> float:
     """The draws that a component's old shape counts for when it is fitted anew."""
-    return 2.0 * dim + 4
+    return 2.0 * dim + 4 if dim <= MANY_EFFECTS else dim**2
+
+
+def averaged(cohort: Cohort, state: Conditionals) -> Conditionals:
+    """Move each lone component to where the log density's gradient is 0 on average, with its mean curvature.
+
+    With many effects, each one's slight skew adds up, and the mode lies far from the mass.
+    """
+    from scipy.linalg import hadamard
+
+    mixtures, dim = state.mixtures(), cohort.dim
+    units = np.flatnonzero(np.diff(mixtures.start) == 1)
+    if not len(units):
+        return state
+    corners = hadamard(2 ** (dim - 1).bit_length())[:, :dim]  # uncorrelated, with variances of 1
+    corners = np.vstack([corners, -corners])
+    x, _, tolerance = state.position
+    centre, curvature = state.mode[units], state.curvature[units]
+    for k in range(len(units)):  # one at a time, as each takes memory for 4 d² evaluations
+        local = local_model(cohort, x, tolerance, units[k : k + 1], informed=False)
+        for _ in range(2):
+            root = np.linalg.cholesky(curvature[k])
+            sds = np.linalg.inv(root)
+            slopes = local(np.zeros(len(corners), np.int64), centre[k] + corners @ sds)[1]
+            if np.isfinite(slopes).all():
+                bends = -corners.T @ slopes @ sds.T / len(corners)
+                curvature[k] = root @ positive(0.5 * (bends + bends.T), 0.1) @ root.T
+                centre[k] += np.linalg.solve(curvature[k], slopes.mean(axis=0))
+    lone = TMixtures.of(np.arange(len(units)), np.ones(len(units)), centre, inverse(curvature))
+    return replace(state, proposals=mixtures.replaced(units, lone))
 
 
 def matched(state: Conditionals, found: Integrals) -> Conditionals:

@@ -146,10 +146,15 @@ class Exact(Integrator):
             watched, excess = _watched(optimizer, point)
             poor = self._has_poor_weights(point)
             precise = bool(self.settings.draws) or (excess <= 1 and not poor)
-            if not (close and precise):
+            if close and precise:
+                stopping.add(quadratic, gain)
+                if stopping.one_step_short(rugged=self._adaptations > 0):
+                    return point, True
+                if stopping.circling():
+                    optimizer.halt()
+                    return point, True
+            else:
                 stopping.restart()
-            elif stopping.reached(quadratic, gain, rugged=self._adaptations > 0):
-                return point, True
 
             # Draws are bought for the estimates only when their noise is what holds the steps back.
             rising = gain > 0.1 + 2 * quadratic.noise_gain and point.sums.llf > highest

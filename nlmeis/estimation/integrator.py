@@ -131,7 +131,7 @@ class Integrator:
     ) -> Point:
         weak = None if position.steps is None else weak_part(variance)
         states, results = self.workers.map(rounds.weigh, states, position, drawer, key, weak, draws)
-        return Point(position.x, position.steps, total(results), states)
+        return Point(position.x, position.steps, total(results), states, key)
 
     def calibrate_solver(self, states: Any, position: Position, allowed: float) -> Position:
         """Make the ODE tolerance fine enough to move -2 log L by less than `allowed`."""

@@ -12,7 +12,8 @@ from .integration import Sums
 from .newton import Quadratic
 from .study import Study
 
-_LEAST_RADIUS, _MOST_RADIUS = 0.01, 1.5
+_LEAST_RADIUS, _MOST_RADIUS = 1e-4, 1.5
+_VISIBLE = 0.02  # a change in log likelihood
 
 
 class Point(NamedTuple):
@@ -20,6 +21,7 @@ class Point(NamedTuple):
     steps: Any  # that its derivatives were taken with; None if it has none
     sums: Sums
     states: Any  # the cohorts' own record of it
+    key: int = 0  # of its draws
 
 
 # (x, difference steps, a point nearby or None) -> the point; raises Undefined
@@ -44,7 +46,8 @@ class Optimizer:
         self._first_room = np.minimum(self.best[free] - self._lower, self._upper - self.best[free])
         self.history: list[tuple[str, float, np.ndarray]] = []
         self.obstacle: Undefined | None = None  # what the latest step ran into, if anything
-        self._held, self._radius, self._saddles = np.zeros(len(free), bool), 1.0, True
+        self._held = np.zeros(len(free), bool)
+        self._radius, self._saddles, self._overshoots = 1.0, True, 0
         self._latest: Quadratic | None = None
         self._bar: Any = None
         self._progress = progress
@@ -58,7 +61,12 @@ class Optimizer:
 
     def reopen(self, radius: float = 0.3, saddles: bool = True) -> None:
         """Forget what held the steps back, as when the objective changes."""
-        self._radius, self._saddles, self._latest = max(self._radius, radius), saddles, None
+        self._radius, self._saddles = max(self._radius, radius), saddles
+        self._overshoots, self._latest = 0, None
+
+    def halt(self) -> None:
+        """Take no further step worth the name."""
+        self._radius = _LEAST_RADIUS
 
     def holding(self, place: int) -> "Optimizer":
         """One that leaves a free parameter where it is, and keeps its steps to itself."""
@@ -91,7 +99,8 @@ class Optimizer:
 
     def begin(self, objective: Objective, start: np.ndarray) -> Point:
         """A first point. Its derivatives also tell which difference steps suit the parameters' units."""
-        x, self._radius, self._saddles = start[self._free], 1.0, True
+        x, self._radius = start[self._free], 1.0
+        self.reopen()
         steps = 1e-3 * np.minimum(self._least, np.minimum(x - self._lower, self._upper - x))
         point = objective(start, steps, None)
         for _ in range(12):
@@ -127,7 +136,7 @@ class Optimizer:
     def stepped(self, point: Point, radius: float = 0.5) -> np.ndarray:
         """Where one more step leads, for a point so near the maximum that it need not be checked."""
         quadratic = self.quadratic(point)
-        step = quadratic.step(radius)
+        step = quadratic.step(min(radius, self._radius))
         step /= max((-step / (0.5 * quadratic.x))[self._error_sds].max(initial=1.0), 1.0)
         return self._moved(point, quadratic, step)
 
@@ -161,14 +170,23 @@ class Optimizer:
                 and np.isfinite(trial.sums.hessian).all()
                 and trial.sums.llf > point.sums.llf - slack
             ):
-                overshot = trial.sums.llf < point.sums.llf and quadratic.gain > 0.02 + quadratic.noise_gain
-                shorter = max(quadratic.length(step) * (0.5 if overshot else 1.0), _LEAST_RADIUS)
-                self._radius = shorter if attempt or overshot else min(2 * self._radius, _MOST_RADIUS)
-                if overshot and self._radius == _LEAST_RADIUS and not quadratic.concave:
-                    self.reopen(saddles=False)  # no step away from this one gains, so it is noise
+                self._adjust_radius(point, trial, quadratic.length(step), shortened=attempt > 0)
                 return trial
             step = 0.3 * step
         return None
+
+    def _adjust_radius(self, point: Point, trial: Point, length: float, shortened: bool) -> None:
+        quadratic = self.quadratic(point)
+        promised = quadratic.gain > _VISIBLE + quadratic.noise_gain
+        allowed = 0.0 if promised else _VISIBLE if trial.key == point.key else np.inf
+        overshot = trial.sums.llf < point.sums.llf - allowed
+        self._overshoots = (self._overshoots + overshot) * (quadratic.gain < 1)
+        if overshot or shortened:
+            self._radius = max(length * (0.5 if overshot else 1.0), _LEAST_RADIUS)
+        else:  # steps around a kink close in only if the radius recovers slowly
+            self._radius = min(self._radius * (2.0 if self._overshoots < 3 else 1.2), _MOST_RADIUS)
+        if overshot and self._radius < 0.01 and not quadratic.concave:
+            self.reopen(saddles=False)  # no step away from this one gains, so it is noise
 
     def climb(
         self, stage: str, objective: Objective, point: Point, enough: float, limit: int

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import allocation
-from .adaptation import adapt, is_poor, matched
+from .adaptation import MANY_EFFECTS, MOST_FOR_MIXTURES, adapt, averaged, is_poor, matched
 from .cohort import Cohort
 from .conditional import Conditionals, Position, inverse, locate
 from .drawing import Drawer
@@ -35,6 +35,8 @@ def move(
     """Find the conditionals at `position`, and their pooled variance. `plain` drops adapted proposals."""
     old = state and (replace(state.conditionals, proposals=None) if plain else state.conditionals)
     found = locate(cohort, old, position, search)
+    if search and cohort.dim > MANY_EFFECTS:
+        found = averaged(cohort, found)
     share = 1.0
     if cohort.roles.classes > 1:
         mass = found.peak + found.log_prior - 0.5 * np.linalg.slogdet(found.curvature)[1]
@@ -79,8 +81,8 @@ def improve(cohort: Cohort, state: Round, price: float, key: int, most: int) -> 
     assert integrals is not None and load is not None
     draws = integrals.draws
     planned = draws * 2 ** allocation.doublings(load, draws, price, most)
-    poor = is_poor(integrals.ess, draws, cohort.dim) & (integrals.share > 1e-4)
-    units = np.flatnonzero(poor | (planned >= np.maximum(_WORTH_ADAPTING, 2 * draws)))
+    costly = (planned >= np.maximum(_WORTH_ADAPTING, 2 * draws)) & (cohort.dim <= MANY_EFFECTS)
+    units = np.flatnonzero(_needs_components(cohort, integrals) | costly)
     if len(units):
         variance = (np.maximum(integrals.variance, 0.1 * integrals.noise) / integrals.share**2)[
             units
@@ -101,9 +103,14 @@ def allocate(cohort: Cohort, state: Round, price: float, most: int) -> tuple[Rou
 
 
 def poor_count(cohort: Cohort, state: Round) -> tuple[Round, int]:
-    found = state.integrals
-    assert found is not None
-    return state, int((is_poor(found.ess, found.draws, cohort.dim) & (found.share > 1e-4)).sum())
+    assert state.integrals is not None
+    return state, int(_needs_components(cohort, state.integrals).sum())
+
+
+def _needs_components(cohort: Cohort, found: Integrals) -> np.ndarray:
+    return (
+        is_poor(found.ess, found.draws, cohort.dim) & (found.share > 1e-4) & (cohort.dim <= MOST_FOR_MIXTURES)
+    )
 
 
 def solver_error(cohort: Cohort, state: Round, tolerance: float) -> tuple[Round, np.ndarray]:

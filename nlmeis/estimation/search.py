@@ -7,7 +7,7 @@ and a spike of infinite likelihood where an error's sd vanishes.
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain, islice
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,10 @@ class Found(NamedTuple):
     point: Point
     near: bool  # a maximum
 
+    @property
+    def llf(self) -> float:
+        return self.point.sums.llf
+
 
 class Search:
     def __init__(self, optimizer: Optimizer, integrator: Integrator) -> None:
@@ -44,16 +48,15 @@ class Search:
         best = self._off_spikes(start, self._climbed(start, point if (start == self._start).all() else None))
         # A lag or duration without an effect has a local maximum between any two sample times.
         direct = optimizer.coordinates.free[self._roles.direct]
-        delays = (x for x in shorter_delays(self._design, start) if (x != start)[direct].any())
+        shorter = [x for x in shorter_delays(self._design, start) if (x != start)[direct].any()]
+        delays = iter(shorter)
         for _ in range(3):
-            twins = flip_flop_twins(self._design, best.point.x)
-            better = self._first_better(best, chain(self._better_probe(best.point), twins, delays))
-            if better is None and self._drift(best):
-                others = (x for x in self._scattered if (x != self._start).any())
-                better = self._first_better(best, islice(others, _SCATTERED_CLIMBS), scattered=True)
+            better = next(self._improvements(best, delays), None)
             if better is None:
                 break
             best = better
+        for x in shorter:
+            best = self._across_kinks(best, int((x != start)[optimizer.coordinates.free].argmax()))
         optimizer.best = best.point.x
         return best
 
@@ -61,18 +64,36 @@ class Search:
     def _scattered(self) -> Iterator[np.ndarray]:
         return iter(scattered_starts(self._integrator, self._start))
 
-    def _first_better(
-        self, best: Found, starts: Iterable[np.ndarray], scattered: bool = False
-    ) -> Found | None:
-        for x in starts:
-            with suppress(Undefined):
-                other = self._climbed(x)
-                # Where nothing can cure the drift, a start far from the user's must be far better.
-                uncured = scattered and self._drift(other) >= self._drift(best)
-                higher = other.point.sums.llf > best.point.sums.llf + (_FAR if uncured else _CLEARLY)
-                if higher and not self._optimizer.sliding(other.point).any():
-                    return other
-        return None
+    def _improvements(self, best: Found, delays: Iterator[np.ndarray]) -> Iterator[Found]:
+        def climbs(starts: Iterable[np.ndarray], margin: float) -> Iterator[Found]:
+            for x in starts:
+                try:
+                    other = self._climbed(x)
+                except Undefined:
+                    continue
+                if other.llf > best.llf + margin and not self._optimizer.sliding(other.point).any():
+                    yield other
+
+        yield from climbs(self._better_probe(best.point), _CLEARLY)
+        yield from climbs(flip_flop_twins(self._design, best.point.x), 0.0)
+        yield from climbs(delays, _CLEARLY)
+        if drift := self._drift(best):
+            others = (x for x in self._scattered if (x != self._start).any())
+            for other in climbs(islice(others, _SCATTERED_CLIMBS), _CLEARLY):
+                # Where nothing cures the drift, a start far from the user's must be far better.
+                if self._drift(other) < drift or other.llf > best.llf + _FAR:
+                    yield other
+
+    def _across_kinks(self, found: Found, j: int) -> Found:
+        """A higher maximum within a few standard errors of parameter j, beyond a sample time; or `found`."""
+        point, quadratic = found.point, self._optimizer.quadratic(found.point)
+        if quadratic.covariance[j, j] > 0:
+            step = quadratic.covariance[j] / quadratic.covariance[j, j] ** 0.5
+            tries = [quadratic.x + count * step for count in (-3, -2, -1, 1, 2, 3)]
+            for x in self._highest(point, tries, 0.0):
+                with suppress(Undefined):
+                    return max(found, self._climbed(x), key=lambda other: other.llf)
+        return found
 
     def _drift(self, found: Found) -> int:
         return int(self._optimizer.quadratic(found.point).adrift.sum())
@@ -124,9 +145,14 @@ class Search:
             away = here + inward * quadratic.natural[j] * np.array([0.5, 3.0])
             for value in away if quadratic.at_bound[j] else here * np.array([0.1, 0.3, 3.0, 1e2, 1e4]):
                 tries.append(np.where(np.arange(len(stuck)) == j, value, quadratic.x))
+        return self._highest(point, tries, _CLEARLY)
+
+    def _highest(self, point: Point, tries: list[np.ndarray], margin: float) -> list[np.ndarray]:
+        """The best of these values of the free parameters, if it beats `point` by `margin`."""
+        quadratic = self._optimizer.quadratic(point)
         probes = [self._optimizer.placed(point, x) for x in tries if quadratic.inside(x)]
         values = [self._integrator.rough_llf(x, point) for x in probes]
-        better = probes and max(values) > point.sums.llf + _CLEARLY
+        better = probes and max(values) > point.sums.llf + margin
         return [probes[int(np.argmax(values))]] if better else []
 
 

@@ -6,7 +6,8 @@ from .newton import Quadratic
 
 _NEGLIGIBLE, _NEGLIGIBLE_WITHOUT_DRAWS = 1e-3, 1e-7  # gains in log likelihood
 _MOST_NOISE = 0.005  # per parameter; more comes from a nearly singular Hessian, and excuses nothing
-_LEVEL_STEPS, _LEVEL_RANGE, _LEVEL_GAIN = 8, 0.02, 0.05
+_LAP = 4  # steps
+_SAME_HEIGHT, _CIRCLING_GAIN = 0.01, 0.05
 
 
 class Stopping:
@@ -19,15 +20,22 @@ class Stopping:
     def restart(self) -> None:
         self._heights.clear()
 
-    def reached(self, quadratic: Quadratic, gain: float, rugged: bool) -> bool:
-        """Whether one more step ends at the maximum. A `rugged` one needs its Hessian from close by."""
+    def add(self, quadratic: Quadratic, gain: float) -> None:
         self._heights.append(quadratic.sums.llf)
+        self._gain, self._noise = gain, min(quadratic.noise_gain, _MOST_NOISE * len(quadratic.x))
+
+    def one_step_short(self, rugged: bool) -> bool:
+        """Of the maximum. A `rugged` likelihood needs its Hessian from closer by."""
         # With the same draws the steps die out, unless h jumps; then, by and by, the noise has to do.
-        noise = min(quadratic.noise_gain, _MOST_NOISE * len(quadratic.x))
-        excused = noise * np.clip(0.25 * len(self._heights), not rugged, 2.0)
-        if gain < (_NEGLIGIBLE + excused if self._has_effects else _NEGLIGIBLE_WITHOUT_DRAWS):
-            return True
-        # Steps may also circle the tip of a cone, where an sd is 0 and its correlations are free.
-        recent = self._heights[-_LEVEL_STEPS:]
-        level = len(recent) == _LEVEL_STEPS and np.ptp(recent) < _LEVEL_RANGE + 2 * quadratic.sums.llf_se
-        return bool(level and gain < _LEVEL_GAIN + noise)
+        excused = self._noise * np.clip(len(self._heights) / _LAP, not rugged, 2.0)
+        return self._gain < (_NEGLIGIBLE + excused if self._has_effects else _NEGLIGIBLE_WITHOUT_DRAWS)
+
+    def circling(self) -> bool:
+        """Whether this is the highest point of a second lap that gained nothing on the first.
+
+        Steps circle a kink, or the tip of a cone where an sd is 0 and its correlations are free.
+        """
+        if len(self._heights) < 2 * _LAP or self._gain > _CIRCLING_GAIN + self._noise:
+            return False
+        first, second = np.reshape(self._heights[-2 * _LAP :], (2, _LAP))
+        return second.max() < first.max() + _SAME_HEIGHT and second[-1] > second.max() - _SAME_HEIGHT

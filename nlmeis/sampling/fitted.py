@@ -9,7 +9,7 @@ from .modes import Local, climb, directions, distinct, hessian_from, search_star
 from .proposals import Normal, Proposal, StudentT, normal_scores
 from .quantiles import invert
 from .streams import branch, uniforms
-from .tmixture import DF, TMixtures
+from .tmixture import TMixtures, degrees_of_freedom
 from .weights import summarize
 
 STEP = 1e-3  # of finite differences, in units of the scale
@@ -61,7 +61,7 @@ class Defensive(Proposal):
     def transform(self, uniforms: np.ndarray) -> np.ndarray:
         from scipy.special import stdtrit
 
-        points = invert(lambda u: stdtrit(DF, u), uniforms[1:])
+        points = invert(lambda u: stdtrit(degrees_of_freedom(len(uniforms) - 1), u), uniforms[1:])
         picks = np.searchsorted(self.mixture.share.cumsum(), uniforms[0])  # past the last: the standard one
         for k, (center, factor) in enumerate(zip(self.mixture.center, self.mixture.factor, strict=True)):
             points[picks == k] = center + points[picks == k] @ factor.T

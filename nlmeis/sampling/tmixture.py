@@ -10,15 +10,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import lgamma, log, pi
 
+import numba.extending
 import numpy as np
 
 from ..cache import jit
 from .quantiles import invert_t
 from .streams import branch, group_bounds, uniforms
 
-DF = 11  # _add_density has the power (DF + 1) / 2 written out
 DEFENSIVE_SHARE = 1 / 64
-_LOG_PEAK = lgamma((DF + 1) / 2) - lgamma(DF / 2) - 0.5 * log(DF * pi)
 _TILE = 256
 
 
@@ -28,9 +27,19 @@ def triangular(factors: np.ndarray) -> np.ndarray:
     return lower * np.copysign(1.0, lower.diagonal(axis1=-2, axis2=-1))[..., None, :]
 
 
+@numba.extending.register_jitable
+def _doublings(dim: int) -> int:
+    """Of df + 1, from 12. Heavy tails cost each axis a share of the draws, so many axes get lighter ones."""
+    return int(dim > 10) + int(dim > 40)
+
+
+def degrees_of_freedom(dim: int) -> int:
+    return 12 * 2 ** _doublings(dim) - 1
+
+
 def _width(dim: int) -> float:
     """The t scale for a target of sd 1. Extra width guards the tails, but its cost multiplies over axes."""
-    return 0.96 + 0.11 * min(1.0, 4 / max(dim, 1))
+    return 1 - 0.44 / degrees_of_freedom(dim) + 0.11 * min(1.0, 4 / max(dim, 1))
 
 
 @dataclass(frozen=True)
@@ -72,7 +81,14 @@ class TMixtures:
         center = np.concatenate([self.center, np.zeros((1, dim))])
         factor = np.concatenate([self.factor, np.eye(dim)[None]])
         height = share / factor.diagonal(axis1=1, axis2=2).prod(axis=1)
-        return self.start, share, center, factor, np.linalg.inv(factor) / DF**0.5, height
+        return (
+            self.start,
+            share,
+            center,
+            factor,
+            np.linalg.inv(factor) / degrees_of_freedom(dim) ** 0.5,
+            height,
+        )
 
     def draw(
         self, index: np.ndarray, keys: np.ndarray, draws: int, groups: int, qmc: bool = True
@@ -84,7 +100,7 @@ class TMixtures:
         bounds = group_bounds(draws, groups)
         points = uniforms(keys, self.center.shape[1], draws, groups, qmc)
         offsets = uniforms(branch(keys, 0), 1, len(bounds) - 1, 1, False)
-        invert_t(DF, points.reshape(-1))
+        invert_t(degrees_of_freedom(self.center.shape[1]), points.reshape(-1))
         start, share, center, factor, _, _ = self._arrays
         _place(index, bounds, offsets, start, share, center, factor, points)
         return points, self.log_density(index, points)
@@ -94,7 +110,8 @@ class TMixtures:
         start, _, center, _, inverse, height = self._arrays
         density = np.zeros((len(index), points.shape[2]))
         _mixture_density(index, start, center, inverse, height, points, density)
-        return np.log(density) + points.shape[1] * _LOG_PEAK
+        df = degrees_of_freedom(points.shape[1])
+        return np.log(density) + points.shape[1] * (lgamma((df + 1) / 2) - lgamma(df / 2) - log(df * pi) / 2)
 
     def refit(
         self, index: np.ndarray, points: np.ndarray, weights: np.ndarray, inertia: float
@@ -208,6 +225,9 @@ def _add_density(
         for i in range(size):
             scaled = x[i] + slope * source[i]
             product[i] *= 1.0 + scaled * scaled
+    for _ in range(_doublings(len(center))):
+        for i in range(size):
+            product[i] *= product[i]
     for i in range(size):
         cube = product[i] * product[i] * product[i]
         total[i] += height / (cube * cube)

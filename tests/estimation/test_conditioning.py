@@ -109,3 +109,11 @@ def test_bounded_parameters_that_start_at_zero_and_belong_near_a_million(method)
     theirs = smf.mixedlm("DV ~ TIME", data, groups="ID", re_formula="~TIME").fit(reml=False)
     assert fit.converged and not fit.at_bound
     assert abs(fit.llf + len(data) * np.log(1e4) - theirs.llf) < 4 * fit.llf_se + 0.01
+
+
+@pytest.mark.parametrize("seed", [26, 30, 31])
+def test_steps_do_not_cycle_around_a_kink(seed):
+    model, table = infusion_study(seed)
+    fit = model.fit(table, start={"dur": 0.85})
+    held = model.fix(dur=2).fit(table)
+    assert fit.converged and fit.llf > held.llf - 0.02 - 4 * np.hypot(fit.llf_se, held.llf_se)

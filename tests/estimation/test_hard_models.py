@@ -16,7 +16,7 @@ from estimation.oracles import (
     study,
     times,
 )
-from scipy import optimize
+from scipy import optimize, stats
 
 import nlmeis as nl
 
@@ -324,3 +324,17 @@ def test_a_coefficient_that_runs_off_is_named():
     model, data = problems.load("epilepsy")
     fit = model.fit(data.assign(DV=data["DV"] * (data["TIME"] != 4)))
     assert fit.unidentified == ["b_last"] and np.isnan(fit.bse["b_last"])
+
+
+def test_sixty_skewed_occasion_effects():
+    """The occasions are independent, so the likelihood is a product of integrals in one dimension."""
+    model = nl.Model(nl.Poisson(error(3, "mean") * np.exp(nl.effect("mean", 0.7, per="OCC"))))
+    table = model.simulate(study(range(120), 6).assign(OCC=lambda rows: rows["TIME"] // 2), seed=1)
+    fit = model.fit(table)
+
+    def density(rows, z):
+        mean = fit.params["mean"] * np.exp(fit.params["sd_mean_OCC"] * z)
+        return stats.poisson.logpmf(rows[["DV"]].to_numpy(), mean)
+
+    assert fit.converged and (fit.subjects["ess"] > 0.05 * fit.subjects["draws"]).all()
+    assert_agrees(fit, grid_llf(table.assign(ID=table["ID"] * 100 + table["OCC"]), density, 1))
