@@ -219,19 +219,20 @@ def locate(
 
 
 def _moved_proposals(cohort: Cohort, old: Conditionals, new: Conditionals) -> TMixtures:
+    """A lone component goes with its mode and curvature. Several keep the individual's parameters."""
     assert old.proposals is not None
     components = np.diff(old.proposals.start)
-    # Several components trace a curved ridge of the likelihood, which a straight move would leave. They
-    # keep the individual's parameters, as if the data were far more informative than the mode suggests.
-    firmness = np.where(components > 3, 100.0, 1.0)[:, None, None]
-    information = firmness * (old.curvature - np.eye(cohort.dim))
-    firm = replace(old, curvature=_with_prior(information), push=firmness * old.push)
-    centre, matrix = carried(cohort, firm, new.position.x, new.shifts)
-    if cohort.roles.still < len(cohort.roles.direct):
-        # What a direct parameter does is known only to first order, so a lone component goes with its mode.
-        lone = (components == 1) & np.isfinite(old.peak + new.peak)
-        before, after = (np.linalg.cholesky(state.curvature[lone]).mT for state in (old, new))
-        centre[lone], matrix[lone] = new.mode[lone], np.linalg.solve(after, before)
+    before, after = (np.linalg.cholesky(state.curvature).mT for state in (old, new))
+    centre, matrix = new.mode.copy(), np.linalg.solve(after, before)
+    if (several := components > 1).any():
+        # Many trace a curved ridge of the likelihood, which a straight move would leave. They move as if
+        # the data were far more informative than the mode suggests.
+        firmness = np.where(components > 3, 100.0, 1.0)[:, None, None]
+        information = firmness * (old.curvature - np.eye(cohort.dim))
+        firm = replace(old, curvature=_with_prior(information), push=firmness * old.push)
+        centre[several], matrix[several] = (
+            a[several] for a in carried(cohort, firm, new.position.x, new.shifts)
+        )
     return old.proposals.moved(centre - (matrix @ old.mode[..., None])[..., 0], matrix)
 
 
