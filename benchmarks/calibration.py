@@ -33,6 +33,7 @@ def errors(name, runs):
         "llf": spread([fit.llf for fit in fits], [fit.llf_se for fit in fits]),
         "estimates, least": estimates.min(),
         "estimates, most": estimates.max(),
+        "sd of standard errors, most, %": 100 * np.log([fit.bse for fit in fits]).std(axis=0).max(),
     }
 
 
@@ -42,16 +43,18 @@ def random_start(optimum, rng):
 
 
 def is_local_maximum(model, data, fit):
-    """Checked apart from the optimizer: a quarter standard error either way must not raise the likelihood."""
-    here = model.loglike(data, fit.params, tol=0.03)
+    """Checked apart from the optimizer: a quarter standard error of any parameter must not raise the
+    likelihood, whether the others stay or follow. A plateau or ridge without such errors does not count."""
+    if fit.unidentified:
+        return False
+    here, cov = model.loglike(data, fit.params, tol=0.03), fit.cov_params().fillna(0)
+    lower, upper = np.array([(p.lower, p.upper) for p in model.spec.parameters]).T
     for name, se in fit.bse.dropna().items():
-        bounds = model.spec.parameters[model.spec.position(name)]
-        for value in np.clip(
-            fit.params[name] + np.array([-0.25, 0.25]) * se, bounds.lower + 1e-9, bounds.upper
-        ):
-            there = model.loglike(data, {**fit.params, name: value}, tol=0.03)
-            if there.llf > here.llf + 4 * np.hypot(here.llf_se, there.llf_se):
-                return False
+        for step in (se * (fit.params.index == name), cov[name] / se):
+            for share in (-0.25, 0.25):
+                there = model.loglike(data, (fit.params + share * step).clip(lower + 1e-9, upper), tol=0.03)
+                if there.llf > here.llf + 4 * np.hypot(here.llf_se, there.llf_se):
+                    return False
     return True
 
 
