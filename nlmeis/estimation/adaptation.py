@@ -20,11 +20,17 @@ _MOST_KEPT = 48
 MANY_EFFECTS = 10  # beyond this, a few hundred weights say little of a covariance
 MOST_FOR_MIXTURES = 24  # effects; in more, further components cost much and cover next to nothing
 _HEAVY = 4.0  # times the mean weight, among 1,024 draws
+_GOOD = 0.9
 POOR = 0.5  # an effective sample size below this share makes the error estimate itself unreliable
 
 
 def is_poor(ess: np.ndarray, draws: np.ndarray | int, dim: int) -> np.ndarray:
     return ess < POOR * 0.97**dim * draws  # tails and skew cost each effect about 3%
+
+
+def is_good(ess: np.ndarray, draws: np.ndarray | int, dim: int) -> np.ndarray:
+    """So good that whatever noise is left is not the proposal's, and more components only cost time."""
+    return ~is_poor(ess * POOR / _GOOD, draws, dim)
 
 
 def _inertia(dim: int) -> float:
@@ -135,7 +141,7 @@ def _adapt(
         following = LEVELS[min(level + 1, len(LEVELS) - 1)][1]
         # One heavy weight marks a ridge that is not covered yet, long before the variance shows it.
         uncovered = weights.max(axis=1) * draws > _HEAVY * 1.15**cohort.dim * (draws / 1024) ** 0.75
-        costly = costs[active] > price[active] * (2 * following) ** 2
+        costly = (costs[active] > price[active] * (2 * following) ** 2) & ~is_good(ess, draws, cohort.dim)
         active = active[is_poor(ess, draws, cohort.dim) | uncovered | costly]
         if not len(active):
             break

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import allocation
-from .adaptation import MANY_EFFECTS, MOST_FOR_MIXTURES, adapt, averaged, is_poor, matched
+from .adaptation import MANY_EFFECTS, MOST_FOR_MIXTURES, adapt, averaged, is_good, is_poor, matched
 from .cohort import Cohort
 from .conditional import Conditionals, Position, inverse, locate
 from .drawing import Drawer
@@ -82,6 +82,7 @@ def improve(cohort: Cohort, state: Round, price: float, key: int, most: int) -> 
     draws = integrals.draws
     planned = draws * 2 ** allocation.doublings(load, draws, price, most)
     costly = (planned >= np.maximum(_WORTH_ADAPTING, 2 * draws)) & (cohort.dim <= MANY_EFFECTS)
+    costly &= (np.diff(conditionals.mixtures().start) <= 3) | ~is_good(integrals.ess, draws, cohort.dim)
     units = np.flatnonzero(_needs_components(cohort, integrals) | costly)
     if len(units):
         variance = (np.maximum(integrals.variance, 0.1 * integrals.noise) / integrals.share**2)[

@@ -19,7 +19,7 @@ from .restarts import flip_flop_twins, scattered_starts, shorter_delays
 from .rounds import Round
 
 _CLEARLY, _FAR = 2.0, 20.0  # better, in log likelihood
-_MOST_SUSPECTS = 8
+_MOST_SUSPECTS, _MOST_TRIPLINGS = 8, 20
 _HOPELESS = 25.0  # the gain per row that residuals of ten sds leave
 _SCATTERED_CLIMBS = 2
 
@@ -46,6 +46,7 @@ class Search:
         if optimizer.quadratic(point).gain > _HOPELESS * self._rows:
             start = next(self._scattered, start)
         best = self._off_spikes(start, self._climbed(start, point if (start == self._start).all() else None))
+        best = self._from_above(start, best)
         # A lag or duration without an effect has a local maximum between any two sample times.
         direct = optimizer.coordinates.free[self._roles.direct]
         shorter = [x for x in shorter_delays(self._design, start) if (x != start)[direct].any()]
@@ -118,6 +119,30 @@ class Search:
             found = self._climbed(optimizer.placed(found.point, np.where(sliding, wider, quadratic.x)))
         if (vanishing := optimizer.vanishing(found.point)).any():
             raise spike(self._integrator, found.point, vanishing)
+        return found
+
+    def _from_above(self, start: np.ndarray, found: Found) -> Found:
+        """Climb again if an error's sd started too small to matter, where nothing shows the way up."""
+        optimizer, point = self._optimizer, found.point
+        x = optimizer.quadratic(point).x
+        information = x**2 * np.diag(point.sums.outer)  # on its log
+        suspects = (
+            self._integrator.study.error_sds & (information > 0) & (information < self._integrator.subjects)
+        )
+        wide = x.copy()
+        for j in np.flatnonzero(suspects):
+            trial = x.copy()
+            for _ in range(_MOST_TRIPLINGS):
+                trial[j] *= 3
+                if self._integrator.rough_llf(optimizer.placed(point, trial), point) < found.llf - _CLEARLY:
+                    wide[j] = trial[j]
+                    break
+        low = wide > 3.01 * np.maximum(x, start[optimizer.coordinates.free])
+        if low.any():
+            with suppress(Undefined):
+                other = self._climbed(optimizer.placed(point, np.where(low, wide, x)))
+                if other.llf > found.llf - _CLEARLY:
+                    return other
         return found
 
     def _widened(self, x: np.ndarray, first: Point | None = None) -> Point:

@@ -338,3 +338,15 @@ def test_sixty_skewed_occasion_effects():
 
     assert fit.converged and (fit.subjects["ess"] > 0.05 * fit.subjects["draws"]).all()
     assert_agrees(fit, grid_llf(table.assign(ID=table["ID"] * 100 + table["OCC"]), density, 1))
+
+
+@pytest.mark.parametrize("start", [0.0, 1e-4, 0.01])
+def test_an_error_that_starts_so_small_that_the_effects_stand_in_for_it(start):
+    model = line_model().fix(corr_a_b=0)
+    table = model.simulate(study([0, 3], 100), {"sd_a": 1, "sd_b": 0.5, "add": 0.8}, seed=2)
+    fit = model.fit(table, start={"add": start})
+    best = optimize.minimize(
+        lambda x: -line_llf(table, {**fit.params, "sd_a": x[0], "sd_b": x[1], "add": x[2]}), [1, 0.5, 0.8]
+    )
+    assert fit.converged and not fit.at_bound + fit.unidentified
+    assert line_llf(table, fit.params) > -best.fun - 0.02
