@@ -171,9 +171,10 @@ def best_of(modes: Modes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def carried(
     cohort: Cohort, old: Conditionals, x: np.ndarray, shifts: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The modes at other parameters, and a linear map of z around them; exact for normal conditionals.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The modes at other parameters, a linear map of z around them, and the curvatures.
 
+    The modes and curvatures are exact for normal conditionals.
     `x` and `shifts` may have a leading axis of points.
     """
     before = np.linalg.inv(cohort.cholesky(old.position.x, invertible=True))
@@ -184,8 +185,9 @@ def carried(
     pull = old.curvature @ old.mode[..., None] + old.push @ change[..., None, :, None]
     pull -= information @ before @ (shifts - old.shifts)[..., None]
     right = np.concatenate([stretch.mT @ pull, identity + stretch.mT @ information], axis=-1)
-    solved = np.linalg.solve(_with_prior(stretch.mT @ information @ stretch), right)
-    return solved[..., 0], solved[..., 1:]
+    curvature = _with_prior(stretch.mT @ information @ stretch)
+    solved = np.linalg.solve(curvature, right)
+    return solved[..., 0], solved[..., 1:], curvature
 
 
 def locate(
@@ -219,20 +221,25 @@ def locate(
 
 
 def _moved_proposals(cohort: Cohort, old: Conditionals, new: Conditionals) -> TMixtures:
-    """A lone component goes with its mode and curvature. Several keep the individual's parameters."""
+    """They move as predicted, not with the modes that were found: where h jumps, so do those."""
     assert old.proposals is not None
     components = np.diff(old.proposals.start)
-    before, after = (np.linalg.cholesky(state.curvature).mT for state in (old, new))
-    centre, matrix = new.mode.copy(), np.linalg.solve(after, before)
-    if (several := components > 1).any():
-        # Many trace a curved ridge of the likelihood, which a straight move would leave. They move as if
-        # the data were far more informative than the mode suggests.
-        firmness = np.where(components > 3, 100.0, 1.0)[:, None, None]
-        information = firmness * (old.curvature - np.eye(cohort.dim))
-        firm = replace(old, curvature=_with_prior(information), push=firmness * old.push)
-        centre[several], matrix[several] = (
-            a[several] for a in carried(cohort, firm, new.position.x, new.shifts)
-        )
+    # Many components trace a curved ridge of the likelihood, which a straight move would leave. They
+    # keep the individual's parameters, as if the data were far more informative than the mode suggests.
+    firmness = np.where(components > 3, 100.0, 1.0)[:, None, None]
+    information = firmness * (old.curvature - np.eye(cohort.dim))
+    firm = replace(old, curvature=_with_prior(information), push=firmness * old.push)
+    centre, matrix, curvature = carried(cohort, firm, new.position.x, new.shifts)
+    lone, root = components == 1, np.linalg.cholesky(old.curvature).mT
+    if cohort.roles.still < len(cohort.roles.direct):
+        # What a direct parameter does is predicted only to first order. A mode that describes its
+        # component well is then the better guide.
+        first = old.proposals.start[:-1]
+        offset = root @ (old.proposals.center[first] - old.mode)[..., None]
+        widths = np.linalg.norm(root @ old.proposals.factor[first], axis=2)
+        plain = lone & (np.abs(offset) < 0.5).all(axis=(1, 2)) & (np.abs(np.log(widths)) < 0.25).all(axis=1)
+        centre[plain], curvature[plain] = new.mode[plain], new.curvature[plain]
+    matrix[lone] = np.linalg.solve(np.linalg.cholesky(curvature[lone]).mT, root[lone])
     return old.proposals.moved(centre - (matrix @ old.mode[..., None])[..., 0], matrix)
 
 

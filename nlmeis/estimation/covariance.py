@@ -1,5 +1,6 @@
 """The covariance of the estimates, and the parameters that cannot have one."""
 
+from contextlib import suppress
 from itertools import product
 from typing import NamedTuple
 
@@ -27,25 +28,36 @@ def _across_kinks(optimizer: Optimizer, integrator: Integrator, point: Point) ->
     """The point with a Hessian that describes the likelihood over a standard error or so.
 
     A lag or duration without an effect often has its maximum on a sample time. The curvature of that kink
-    says nothing of how fast the likelihood falls, and shows by far exceeding the subjects' own gradients.
+    says nothing of how fast the likelihood falls. It far exceeds the spread of the subjects' gradients, and
+    it changes with the step that measures it.
     """
     quadratic, roles = optimizer.quadratic(point), integrator.study.roles
     curvature = -np.diag(point.sums.hessian)
     suspect = np.isin(np.arange(len(curvature)), roles.direct[roles.still :]) & ~quadratic.at_bound
     suspect &= curvature > 1.5 * np.diag(point.sums.outer) + 1 / quadratic.natural**2
+    longest = 0.2 * np.minimum(quadratic.room, quadratic.natural)
+
+    def measured(steps: np.ndarray) -> tuple[Point, np.ndarray]:
+        """The point with these steps for the suspects, and its curvatures as a share of the first ones."""
+        with suppress(Undefined):
+            trial = integrator.objective(
+                point.x, np.where(suspect, np.minimum(steps, longest), point.steps), point
+            )
+            if np.isfinite(trial.sums.hessian).all():
+                return trial, -np.diag(trial.sums.hessian) / curvature
+        return point, np.ones(len(steps))
+
+    if suspect.any():
+        suspect &= np.any(
+            [np.abs(measured(factor * point.steps)[1] - 1) > 0.2 for factor in (1 / 3, 3)], axis=0
+        )
     wide = point
     for _ in range(3):
         if not suspect.any():
             break
-        reach = np.minimum(
-            1.5 / optimizer.quadratic(wide).scale, 0.2 * np.minimum(quadratic.room, quadratic.natural)
-        )
-        try:
-            trial = integrator.objective(point.x, np.where(suspect, reach, point.steps), point)
-        except Undefined:
-            break
-        kinked = suspect & (np.abs(np.diag(trial.sums.hessian)) < 0.7 * curvature)
-        wide, suspect = trial if kinked.any() and np.isfinite(trial.sums.hessian).all() else wide, kinked
+        trial, share = measured(1.5 / optimizer.quadratic(wide).scale)
+        suspect &= np.abs(share) < 0.7
+        wide = trial if suspect.any() else wide
     # Off the kink, the gradient is not that of a maximum.
     return (
         wide._replace(sums=wide.sums._replace(gradient=point.sums.gradient)) if wide is not point else point

@@ -11,6 +11,7 @@ import numpy as np
 
 from .integration import Sums
 
+_DWARFED = 10.0  # how many times more the draws must tell than the data
 _WEAK = 3.0  # the information on log sd below which a noisy Hessian is not worth more draws
 
 
@@ -18,27 +19,34 @@ class Steadied(NamedTuple):
     hessian: np.ndarray
     noisy: np.ndarray  # the sds whose curvature was replaced
     faint: np.ndarray  # those of them that are within a standard error of 0
+    information: np.ndarray  # on each of them, when the other parameters are unknown
 
 
-def steadied(sums: Sums, sds: np.ndarray) -> Steadied:
+def steadied(sums: Sums, sds: np.ndarray, subjects: int) -> Steadied:
     """`sds` has the value of each error's sd, and 0 for the other parameters."""
-    spread, curvature, noise = np.diag(sums.outer), -np.diag(sums.hessian), np.sqrt(sums.hessian_variance)
+    spread, curvature = np.diag(sums.outer), -np.diag(sums.hessian)
+    noisy = (sds > 0) & (sums.missing > _DWARFED * spread)
+    if not noisy.any():
+        return Steadied(sums.hessian, noisy, noisy, spread)
+    # The mean square of the draws' gradients has about ten times the relative error of their mean.
+    noise = 10 * np.sqrt(np.abs(sums.missing) / subjects * np.diag(sums.gradient_cov))
     agree = np.abs(curvature - spread) < 3 * noise
-    noisy = (sds > 0) & agree & (noise > 0.03 * spread)
+    noisy &= agree
     # The spread says nothing of the curvature of a parameter that is at a bound.
     regular = agree | ((curvature < 3 * spread) & (spread < 3 * curvature))
     if noisy.any():
         left = np.diag(_regression(sums.outer, noisy, regular & ~noisy)[1])
         noisy[noisy] = left < np.minimum(3 * noise[noisy], _WEAK / sds[noisy] ** 2)
     if not noisy.any():
-        return Steadied(sums.hessian, noisy, noisy)
+        return Steadied(sums.hessian, noisy, noisy, spread)
     slopes, left = _regression(sums.outer, noisy, regular & ~noisy)
     # In coordinates where the other parameters make up for these, only what is left tells of them.
-    basis, hessian, faint = np.eye(len(sds)), sums.hessian * np.outer(~noisy, ~noisy), noisy.copy()
+    basis, hessian = np.eye(len(sds)), sums.hessian * np.outer(~noisy, ~noisy)
     basis[np.ix_(regular & ~noisy, noisy)] = slopes
     hessian[np.ix_(noisy, noisy)] = -left
-    faint[noisy] = sds[noisy] ** 2 < np.diag(np.linalg.inv(left))
-    return Steadied(basis.T @ hessian @ basis, noisy, faint)
+    information = spread.copy()
+    information[noisy] = 1 / np.diag(np.linalg.inv(left))
+    return Steadied(basis.T @ hessian @ basis, noisy, noisy & (sds**2 * information < 1), information)
 
 
 def _regression(outer: np.ndarray, chosen: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

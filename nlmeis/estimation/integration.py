@@ -13,9 +13,6 @@ from .conditional import Conditionals
 from .drawing import Batch, Drawer, group_count, log_normal_density
 from .scores import Path
 
-# The squares of the draws' gradients are this much noisier than the gradients, in units of their variance.
-_SQUARES_NOISE = 100.0
-
 
 class Sums(NamedTuple):
     """Over subjects. These are all that an optimizer sees."""
@@ -27,7 +24,7 @@ class Sums(NamedTuple):
     hessian: np.ndarray
     outer: np.ndarray  # of the subjects' gradients with themselves
     gradient_cov: np.ndarray  # Monte Carlo
-    hessian_variance: np.ndarray  # Monte Carlo, of its diagonal; roughly
+    missing: np.ndarray  # the information on each parameter that knowing the effects would add
 
     @property
     def llf_se(self) -> float:
@@ -211,5 +208,5 @@ def _combined(tasks: _Tasks) -> tuple[Integrals, Sums]:
         hessian,
         gradients.T @ gradients,
         integrals.gradient_cov.sum(axis=0),
-        _SQUARES_NOISE * (np.abs(tasks.missing) * (errors[:, 1:] ** 2).sum(axis=2)).sum(axis=0),
+        share @ tasks.missing,
     )

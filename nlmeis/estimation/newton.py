@@ -34,7 +34,9 @@ class Quadratic:
 
     @cached_property
     def _steadied(self) -> Steadied:
-        return steadied(self.sums, np.where(self.error_sds & self._many, self.x, 0.0))
+        # The spread among few subjects is a poor guide, and draws for few are cheap, so those come first.
+        usable = self.subjects >= 5 * len(self.x) or (self._many and self._thorough)
+        return steadied(self.sums, np.where(self.error_sds & usable, self.x, 0.0), self.subjects)
 
     @property
     def faint(self) -> np.ndarray:
@@ -187,8 +189,12 @@ class Quadratic:
         down, up = (np.clip(way - self.margin, 0, share * way) for way in ways)
         unlimited = self._curved | self.mirrored
         limits = np.where(unlimited, [[-np.inf], [np.inf]], [-down, up])
+        if not self._steadied.noisy.any():
+            return limits
         # A gradient sinks further into its noise as such an sd shrinks, so there would be no way back.
-        sure = (self.sums.gradient**2 > 4 * np.diag(self.sums.gradient_cov)) & (abs(self.pull_to_bound) > 0.1)
+        slope = self.sums.gradient
+        gain = np.where(slope > 0, 0.5 * slope**2 / (self._steadied.information + 1e-300), self.pull_to_bound)
+        sure = (slope**2 > 4 * np.diag(self.sums.gradient_cov)) & (gain > 0.1)
         cautious = np.where(self.faint & ~sure, 0.0, [-0.4 * self.x, 0.5 * self.x])
         return np.where(self._steadied.noisy, cautious, limits)
 

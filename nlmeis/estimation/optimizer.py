@@ -12,7 +12,7 @@ from .integration import Sums
 from .newton import Quadratic
 from .study import Study
 
-_LEAST_RADIUS, _MOST_RADIUS = 1e-4, 1.5
+_LEAST_RADIUS, _SMALL_RADIUS, _MOST_RADIUS = 1e-4, 0.01, 1.5
 _VISIBLE = 0.02  # a change in log likelihood
 
 
@@ -60,7 +60,7 @@ class Optimizer:
         self._bar.close()
 
     def reopen(self, radius: float = 0.3, saddles: bool = True) -> None:
-        """Forget what held the steps back, as when the objective changes."""
+        """Forget what held the steps back, and allow at least `radius` again."""
         self._radius, self._saddles = max(self._radius, radius), saddles
         self._overshoots, self._latest = 0, None
 
@@ -170,22 +170,24 @@ class Optimizer:
                 and np.isfinite(trial.sums.hessian).all()
                 and trial.sums.llf > point.sums.llf - slack
             ):
-                self._adjust_radius(point, trial, quadratic.length(step), shortened=attempt > 0)
+                self._adjust_radius(point, trial, step, shortened=attempt > 0)
                 return trial
             step = 0.3 * step
         return None
 
-    def _adjust_radius(self, point: Point, trial: Point, length: float, shortened: bool) -> None:
-        quadratic = self.quadratic(point)
+    def _adjust_radius(self, point: Point, trial: Point, step: np.ndarray, shortened: bool) -> None:
+        quadratic, fall = self.quadratic(point), point.sums.llf - trial.sums.llf
         promised = quadratic.gain > _VISIBLE + quadratic.noise_gain
-        allowed = 0.0 if promised else _VISIBLE if trial.key == point.key else np.inf
-        overshot = trial.sums.llf < point.sums.llf - allowed
+        overshot = fall > (0.0 if promised else _VISIBLE if trial.key == point.key else np.inf)
+        # Where h jumps, even the same draws give a ragged likelihood, on which short steps prove nothing.
+        overshot &= quadratic.gain < 1 or fall + point.sums.gradient @ step > 3 * point.sums.llf_se
         self._overshoots = (self._overshoots + overshot) * (quadratic.gain < 1)
         if overshot or shortened:
-            self._radius = max(length * (0.5 if overshot else 1.0), _LEAST_RADIUS)
+            least = _LEAST_RADIUS if quadratic.gain < 1 else _SMALL_RADIUS
+            self._radius = max(quadratic.length(step) * (0.5 if overshot else 1.0), least)
         else:  # steps around a kink close in only if the radius recovers slowly
             self._radius = min(self._radius * (2.0 if self._overshoots < 3 else 1.2), _MOST_RADIUS)
-        if overshot and self._radius < 0.01 and not quadratic.concave:
+        if overshot and self._radius <= _SMALL_RADIUS and not quadratic.concave:
             self.reopen(saddles=False)  # no step away from this one gains, so it is noise
 
     def climb(

@@ -1,4 +1,4 @@
-"""Other starting values: the best of many scattered ones, and those that suit compartment models."""
+"""Other starting values, near which a compartment model is known to have further maxima."""
 
 from collections.abc import Iterator
 
@@ -7,57 +7,7 @@ import numpy as np
 from ..kernels.runner import column_value
 from ..model.expression import Expr, walk
 from ..model.functions import evaluate
-from ..sampling.streams import uniforms
-from .cohort import Cohort
-from .conditional import scattered_effects
 from .design import Design
-from .integrator import SEARCH_TOLERANCE, Integrator
-from .workers import total
-
-_CANDIDATES, _JUDGES = 64, 24  # scattered starts, and the subjects that judge them
-_FAR, _NEAR = 20.0, 4.0  # factors: around the user's start, and then around the best one found
-
-
-def scattered_starts(integrator: Integrator, start: np.ndarray) -> list[np.ndarray]:
-    """`start` and others around it, the most promising first. Sds stay, or the widest would win."""
-    study, coordinates = integrator.study, integrator.study.design.coordinates
-    spreads = [*coordinates.free[study.roles.direct[: study.roles.still]], *coordinates.sd_places]
-    varied = np.setdiff1d(coordinates.free, [*spreads, *coordinates.angles])
-    if not len(varied):
-        return []
-    last_judge = np.sort(np.concatenate([cohort.keys for cohort in study.cohorts]))[:_JUDGES][-1]
-    powers = 2 * uniforms(np.zeros(1, np.uint64), len(varied), _CANDIDATES, 1, True)[0].T - 1
-    powers[0] = 0.0
-
-    def ranked(centre: np.ndarray, factor: float) -> list[np.ndarray]:
-        xs = np.tile(centre, (_CANDIDATES, 1))
-        bounds = coordinates.lower[varied], coordinates.upper[varied]
-        xs[:, varied] = _stretched(centre[varied], *bounds, factor**powers)
-        heights = total(integrator.workers.map(_heights, None, xs, last_judge)[1])
-        return list(xs[np.argsort(-heights, kind="stable")])
-
-    best, *others = ranked(start, _FAR)
-    return [ranked(best, _NEAR)[0], *others]
-
-
-def _stretched(x: np.ndarray, lower: np.ndarray, upper: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    """x times `factors`. Where that would cross a bound, the way to the bound is divided instead."""
-    scaled = x * factors
-    shrink = np.minimum(factors, 1 / factors)
-    scaled = np.where(scaled <= lower, lower + (x - lower) * shrink, scaled)
-    return np.where(scaled >= upper, upper - (upper - x) * shrink, scaled)
-
-
-def _heights(cohort: Cohort, state: None, xs: np.ndarray, last_judge: int) -> tuple[None, np.ndarray]:
-    """A crude log likelihood at each of `xs`, from a few draws of the population. It needs no modes."""
-    units = np.flatnonzero(cohort.keys[cohort.owner] <= last_judge)
-    if not len(units):
-        return state, np.zeros(len(xs))
-    z = np.broadcast_to(scattered_effects(cohort.dim, 32), (len(units), cohort.dim, 32))
-    values = np.array([cohort.log_integrand(x, units, z, 10 * SEARCH_TOLERANCE) for x in xs])
-    values += cohort.population(xs)[1][:, units, None]
-    by_subject = np.where(values < np.inf, values, -np.inf).reshape(len(xs), -1, 32 * cohort.roles.classes)
-    return state, np.logaddexp.reduce(by_subject, axis=2).sum(axis=1)
 
 
 def flip_flop_twins(design: Design, x: np.ndarray) -> Iterator[np.ndarray]:

@@ -6,8 +6,6 @@ and a spike of infinite likelihood where an error's sd vanishes.
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +13,11 @@ import numpy as np
 from .cohort import Cohort, Undefined
 from .integrator import Integrator
 from .optimizer import Optimizer, Point
-from .restarts import flip_flop_twins, scattered_starts, shorter_delays
+from .restarts import flip_flop_twins, shorter_delays
 from .rounds import Round
+from .scatter import Scatter
 
-_CLEARLY, _FAR = 2.0, 20.0  # better, in log likelihood
+_CLEARLY, _FAR_BETTER = 2.0, 20.0  # better, in log likelihood
 _MOST_SUSPECTS, _MOST_TRIPLINGS = 8, 20
 _HOPELESS = 25.0  # the gain per row that residuals of ten sds leave
 _SCATTERED_CLIMBS = 2
@@ -37,6 +36,7 @@ class Search:
     def __init__(self, optimizer: Optimizer, integrator: Integrator) -> None:
         self._optimizer, self._integrator, self._start = optimizer, integrator, optimizer.best
         self._design, self._roles = integrator.study.design, integrator.study.roles
+        self._scatter, self._tried = Scatter(integrator, self._start), set[bytes]()
         self._rows = self._design.events.scored.sum()
 
     def run(self) -> Found:
@@ -44,7 +44,7 @@ class Search:
         optimizer, start = self._optimizer, self._start
         point = optimizer.begin(self._integrator.search, start)
         if optimizer.quadratic(point).gain > _HOPELESS * self._rows:
-            start = next(self._scattered, start)
+            start = self._scatter.mended()
         best = self._off_spikes(start, self._climbed(start, point if (start == self._start).all() else None))
         best = self._from_above(start, best)
         # A lag or duration without an effect has a local maximum between any two sample times.
@@ -57,13 +57,9 @@ class Search:
                 break
             best = better
         for x in shorter:
-            best = self._across_kinks(best, int((x != start)[optimizer.coordinates.free].argmax()))
+            best = self._beyond_sample_times(best, int((x != start)[optimizer.coordinates.free].argmax()))
         optimizer.best = best.point.x
         return best
-
-    @cached_property
-    def _scattered(self) -> Iterator[np.ndarray]:
-        return iter(scattered_starts(self._integrator, self._start))
 
     def _improvements(self, best: Found, delays: Iterator[np.ndarray]) -> Iterator[Found]:
         def climbs(starts: Iterable[np.ndarray], margin: float) -> Iterator[Found]:
@@ -79,13 +75,13 @@ class Search:
         yield from climbs(flip_flop_twins(self._design, best.point.x), 0.0)
         yield from climbs(delays, _CLEARLY)
         if drift := self._drift(best):
-            others = (x for x in self._scattered if (x != self._start).any())
-            for other in climbs(islice(others, _SCATTERED_CLIMBS), _CLEARLY):
+            others = [x for x in self._scatter.starts if x.tobytes() not in self._tried]
+            for other in climbs(others[:_SCATTERED_CLIMBS], _CLEARLY):
                 # Where nothing cures the drift, a start far from the user's must be far better.
-                if self._drift(other) < drift or other.llf > best.llf + _FAR:
+                if self._drift(other) < drift or other.llf > best.llf + _FAR_BETTER:
                     yield other
 
-    def _across_kinks(self, found: Found, j: int) -> Found:
+    def _beyond_sample_times(self, found: Found, j: int) -> Found:
         """A higher maximum within a few standard errors of parameter j, beyond a sample time; or `found`."""
         point, quadratic = found.point, self._optimizer.quadratic(found.point)
         if quadratic.covariance[j, j] > 0:
@@ -100,11 +96,17 @@ class Search:
         return int(self._optimizer.quadratic(found.point).adrift.sum())
 
     def _climbed(self, x: np.ndarray, first: Point | None = None) -> Found:
+        self._tried.add(x.tobytes())
         point = self._widened(x, first)
         for better in self._better_probe(point):  # steps from a plateau lead anywhere
             point = self._widened(better)
         enough = 0.5 + 0.001 * self._integrator.subjects
-        return Found(*self._optimizer.climb("search", self._integrator.search, point, enough, 200))
+        found = Found(*self._optimizer.climb("search", self._integrator.search, point, enough, 200))
+        if found.near and self._drift(found):  # along a curved ridge, each step promises little
+            found = Found(
+                self._optimizer.climb("search", self._integrator.search, found.point, 0.02, 30)[0], True
+            )
+        return found
 
     def _off_spikes(self, start: np.ndarray, found: Found) -> Found:
         """While an error's sd slides to its bound, start it wider."""

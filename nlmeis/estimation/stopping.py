@@ -16,6 +16,7 @@ class Stopping:
     def __init__(self, has_effects: bool) -> None:
         self._has_effects = has_effects
         self._heights: list[float] = []
+        self._gain, self._noise = np.inf, 0.0  # at the latest point
 
     def restart(self) -> None:
         self._heights.clear()
@@ -27,7 +28,7 @@ class Stopping:
     def one_step_short(self, rugged: bool) -> bool:
         """Of the maximum. A `rugged` likelihood needs its Hessian from closer by."""
         # With the same draws the steps die out, unless h jumps; then, by and by, the noise has to do.
-        excused = self._noise * np.clip(len(self._heights) / _LAP, not rugged, 2.0)
+        excused = self._noise * np.clip(len(self._heights) / _LAP, 0.0 if rugged else 1.0, 2.0)
         return self._gain < (_NEGLIGIBLE + excused if self._has_effects else _NEGLIGIBLE_WITHOUT_DRAWS)
 
     def circling(self) -> bool:

@@ -225,7 +225,7 @@ def _add_density(
         for i in range(size):
             scaled = x[i] + slope * source[i]
             product[i] *= 1.0 + scaled * scaled
-    for _ in range(_doublings(len(center))):
+    for _ in range(_doublings(len(center))):  # these and the sixth power below make the power (df + 1) / 2
         for i in range(size):
             product[i] *= product[i]
     for i in range(size):

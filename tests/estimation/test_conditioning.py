@@ -4,7 +4,9 @@ import numpy as np
 import problems
 import pytest
 import statsmodels.formula.api as smf
-from estimation.oracles import error, line_model, study
+from estimation.oracles import error, line_model, oral, study
+from scipy import stats
+from statsmodels.tools.numdiff import approx_hess
 
 import nlmeis as nl
 
@@ -117,3 +119,36 @@ def test_steps_do_not_cycle_around_a_kink(seed):
     fit = model.fit(table, start={"dur": 0.85})
     held = model.fix(dur=2).fit(table)
     assert fit.converged and fit.llf > held.llf - 0.02 - 4 * np.hypot(fit.llf_se, held.llf_se)
+
+
+@pytest.mark.parametrize("subject", [6, 12])
+def test_the_errors_of_one_subject_without_effects(subject):
+    cp = nl.compartments(ka=error(1, "ka"), cl=error(2, "cl"), v=error(25, "v"))
+    table = nl.datasets.load("theophylline").query(f"ID == {subject}")
+    fit, rows = nl.Model(nl.Normal(cp, error(0.5))).fit(table), table.query("EVID == 0")
+
+    def llf(p):
+        return stats.norm.logpdf(rows["DV"], oral(rows["TIME"], table["AMT"].max(), *p[:3]), p[3]).sum()
+
+    expected = np.sqrt(np.diag(np.linalg.inv(-approx_hess(fit.params.to_numpy(), llf))))
+    assert fit.bse.to_numpy() == pytest.approx(expected, rel=0.01)
+
+
+def test_the_error_of_a_parameter_that_only_one_subject_has():
+    ka = np.where(nl.column("FED") == 1, error(0.5, "ka_fed"), error(1, "ka"))
+    cp = nl.compartments(ka=ka, cl=nl.lognormal("cl", 2), v=nl.lognormal("v", 25))
+    model = nl.Model(nl.Normal(cp, error(0.5)))
+    for seed in range(3):
+        table = model.simulate(study([0.5, 1, 2, 4, 8, 24], 30, dose=300, FED=np.arange(30) == 0), seed=seed)
+        assert (model.fit(table).bse / model.fit(table, "quadrature").bse - 1).abs().max() < 0.05
+
+
+def test_a_hopeless_start_keeps_the_values_that_were_good():
+    """Shorter periods fit these sample times just as well."""
+    rhythm = 1 + nl.param("amp", 0.1) * np.cos(
+        2 * np.pi * (nl.time - nl.param("peak", 8)) / error(24, "period")
+    )
+    model = nl.Model(nl.Normal(nl.lognormal("level", 100, 0.2) * rhythm, error(2)))
+    table = model.simulate(study(range(0, 25, 4), 8), seed=1)
+    fit = model.fit(table, start={"level": 1})
+    assert abs(fit.params["period"] - 24) < 4 * fit.bse["period"]
