@@ -102,9 +102,9 @@ class Problem:
     def _estimate(self, integrator: Integrator, optimizer: Optimizer, optimize: bool) -> Estimate:
         coordinates = self.design.coordinates
         if optimize:
-            point, near = Search(optimizer, integrator).run()
+            point, near, drift = Search(optimizer, integrator).run()
             # On a ridge, an unchecked step could lead anywhere.
-            x = optimizer.stepped(point) if near and not optimizer.quadratic(point).adrift.any() else point.x
+            x = optimizer.stepped(point) if near and not drift else point.x
         else:
             x = optimizer.best
             point = optimizer.begin(integrator.search, x)

@@ -11,7 +11,6 @@ import numpy as np
 
 from .integration import Sums
 
-_DWARFED = 10.0  # how many times more the draws must tell than the data
 _WEAK = 3.0  # the information on log sd below which a noisy Hessian is not worth more draws
 
 
@@ -23,9 +22,9 @@ class Steadied(NamedTuple):
 
 
 def steadied(sums: Sums, sds: np.ndarray, subjects: int) -> Steadied:
-    """`sds` has the value of each error's sd, and 0 for the other parameters."""
+    """`sds` is 0, except for the errors' sds on which the draws tell far more than the data."""
     spread, curvature = np.diag(sums.outer), -np.diag(sums.hessian)
-    noisy = (sds > 0) & (sums.missing > _DWARFED * spread)
+    noisy = sds > 0
     if not noisy.any():
         return Steadied(sums.hessian, noisy, noisy, spread)
     # The mean square of the draws' gradients has about ten times the relative error of their mean.

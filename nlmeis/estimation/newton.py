@@ -35,8 +35,9 @@ class Quadratic:
     @cached_property
     def _steadied(self) -> Steadied:
         # The spread among few subjects is a poor guide, and draws for few are cheap, so those come first.
-        usable = self.subjects >= 5 * len(self.x) or (self._many and self._thorough)
-        return steadied(self.sums, np.where(self.error_sds & usable, self.x, 0.0), self.subjects)
+        ratio = 10 if self.subjects >= 5 * len(self.x) or self._thorough else 100
+        dwarfed = self.error_sds & self._many & (self.sums.missing > ratio * np.diag(self.sums.outer))
+        return steadied(self.sums, np.where(dwarfed, self.x, 0.0), self.subjects)
 
     @property
     def faint(self) -> np.ndarray:
@@ -249,12 +250,6 @@ class Quadratic:
     def confounded(self) -> np.ndarray:
         """Those whose variance owes nearly everything to the others' being unknown."""
         return np.abs(np.diag(self.covariance)) * self.scale**2 > 30
-
-    @cached_property
-    def adrift(self) -> np.ndarray:
-        """On a plateau or a ridge, where steps from derivatives may never find the way up."""
-        wide = np.abs(np.diag(self.covariance)) > (0.3 * self.size) ** 2
-        return (self.unidentified | (self.confounded & wide)) & ~self.mirrored
 
     def covariance_given(self, held: np.ndarray) -> np.ndarray:
         """The inverse information with the `held` parameters and the flat directions kept still."""

@@ -26,6 +26,7 @@ _SCATTERED_CLIMBS = 2
 class Found(NamedTuple):
     point: Point
     near: bool  # a maximum
+    drift: int  # how many parameters are on a plateau or a ridge
 
     @property
     def llf(self) -> float:
@@ -74,11 +75,11 @@ class Search:
         yield from climbs(self._better_probe(best.point), _CLEARLY)
         yield from climbs(flip_flop_twins(self._design, best.point.x), 0.0)
         yield from climbs(delays, _CLEARLY)
-        if drift := self._drift(best):
+        if best.drift:
             others = [x for x in self._scatter.starts if x.tobytes() not in self._tried]
             for other in climbs(others[:_SCATTERED_CLIMBS], _CLEARLY):
                 # Where nothing cures the drift, a start far from the user's must be far better.
-                if self._drift(other) < drift or other.llf > best.llf + _FAR_BETTER:
+                if other.drift < best.drift or other.llf > best.llf + _FAR_BETTER:
                     yield other
 
     def _beyond_sample_times(self, found: Found, j: int) -> Found:
@@ -92,8 +93,19 @@ class Search:
                     return max(found, self._climbed(x), key=lambda other: other.llf)
         return found
 
-    def _drift(self, found: Found) -> int:
-        return int(self._optimizer.quadratic(found.point).adrift.sum())
+    def _drift(self, point: Point) -> int:
+        """The parameters that derivatives may never lead up. A ridge that is truly quadratic has none."""
+        quadratic = self._optimizer.quadratic(point)
+        se = np.sqrt(np.abs(np.diag(quadratic.covariance)))
+        lost = quadratic.unidentified & ~quadratic.mirrored
+        loose = quadratic.confounded & (se > 0.3 * quadratic.size) & ~quadratic.mirrored
+        if loose.any() and not lost.any():
+            j = (loose * se / quadratic.size).argmax()
+            ends = [quadratic.moved(count * quadratic.covariance[j] / se[j]) for count in (2, -2)]
+            if all(map(quadratic.inside, ends)):
+                values = [self._integrator.rough_llf(self._optimizer.placed(point, x), point) for x in ends]
+                loose &= not 1 < point.sums.llf - np.mean(values) < 4  # two standard errors should cost 2
+        return int((lost | loose).sum())
 
     def _climbed(self, x: np.ndarray, first: Point | None = None) -> Found:
         self._tried.add(x.tobytes())
@@ -101,12 +113,12 @@ class Search:
         for better in self._better_probe(point):  # steps from a plateau lead anywhere
             point = self._widened(better)
         enough = 0.5 + 0.001 * self._integrator.subjects
-        found = Found(*self._optimizer.climb("search", self._integrator.search, point, enough, 200))
-        if found.near and self._drift(found):  # along a curved ridge, each step promises little
-            found = Found(
-                self._optimizer.climb("search", self._integrator.search, found.point, 0.02, 30)[0], True
-            )
-        return found
+        point, near = self._optimizer.climb("search", self._integrator.search, point, enough, 200)
+        drift = self._drift(point)
+        if near and drift:  # along a curved ridge, each step promises little
+            point = self._optimizer.climb("search", self._integrator.search, point, 0.02, 30)[0]
+            drift = self._drift(point)
+        return Found(point, near, drift)
 
     def _off_spikes(self, start: np.ndarray, found: Found) -> Found:
         """While an error's sd slides to its bound, start it wider."""
