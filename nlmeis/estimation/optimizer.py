@@ -89,10 +89,10 @@ class Optimizer:
                 self._upper,
                 self._mirrored,
                 self._error_sds,
-                self._held,
                 size,
                 point.sums,
                 self._subjects,
+                self._held,
                 self._saddles,
             )
         return self._latest

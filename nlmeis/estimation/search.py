@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .cohort import Cohort, Undefined
+from .cohort import Undefined
 from .integrator import Integrator
 from .optimizer import Optimizer, Point
 from .restarts import flip_flop_twins, shorter_delays
-from .rounds import Round
 from .scatter import Scatter
+from .spikes import spike
 
 _CLEARLY, _FAR_BETTER = 2.0, 20.0  # better, in log likelihood
 _MOST_SUSPECTS, _MOST_TRIPLINGS = 8, 20
@@ -193,27 +193,3 @@ class Search:
         values = [self._integrator.rough_llf(x, point) for x in probes]
         better = probes and max(values) > point.sums.llf + margin
         return [probes[int(np.argmax(values))]] if better else []
-
-
-def _densest(cohort: Cohort, state: Round) -> tuple[Round, tuple[float, int]]:
-    """The highest log density of a row at the modes, and its event."""
-    x, _, tolerance = state.conditionals.position
-    units = np.arange(0, cohort.size, cohort.roles.classes)
-    rows = np.nan_to_num(
-        cohort.run(x, units, state.conditionals.mode[units, :, None], tolerance, 1).rows[:, 0, 0]
-    )
-    return state, (
-        rows.max(initial=-np.inf),
-        int(cohort.runner.event[cohort.runner.is_read][rows.argmax()]) if len(rows) else 0,
-    )
-
-
-def spike(integrator: Integrator, point: Point, vanishing: np.ndarray) -> Undefined:
-    """Why there is no maximum, given what `Optimizer.vanishing` found."""
-    coordinates = integrator.study.design.coordinates
-    name = coordinates.names[coordinates.free[vanishing.argmax()]]
-    return Undefined(
-        max(integrator.workers.map(_densest, point.states)[1])[1],
-        f"the model fits DV exactly, so the likelihood grows without limit as {name} nears its bound and "
-        f"has no maximum. Fix {name} or raise its lower bound, or mark such rows with MDV=1 or as censored",
-    )

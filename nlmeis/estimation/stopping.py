@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .newton import Quadratic
+from .optimizer import Optimizer, Point
 
 _NEGLIGIBLE, _NEGLIGIBLE_WITHOUT_DRAWS = 1e-3, 1e-7  # gains in log likelihood
 _MOST_NOISE = 0.005  # per parameter; more comes from a nearly singular Hessian, and excuses nothing
@@ -21,17 +21,24 @@ class Stopping:
     def restart(self) -> None:
         self._heights.clear()
 
-    def add(self, quadratic: Quadratic, gain: float) -> None:
+    def reached(self, optimizer: Optimizer, point: Point, gain: float, rugged: bool) -> bool:
+        """Whether the optimizer's next step, which will not be checked, ends at the maximum."""
+        quadratic = optimizer.quadratic(point)
         self._heights.append(quadratic.sums.llf)
         self._gain, self._noise = gain, min(quadratic.noise_gain, _MOST_NOISE * len(quadratic.x))
+        if self._one_step_short(rugged):
+            return True
+        if circling := self._circling():
+            optimizer.halt()
+        return circling
 
-    def one_step_short(self, rugged: bool) -> bool:
+    def _one_step_short(self, rugged: bool) -> bool:
         """Of the maximum. A `rugged` likelihood needs its Hessian from closer by."""
         # With the same draws the steps die out, unless h jumps; then, by and by, the noise has to do.
         excused = self._noise * np.clip(len(self._heights) / _LAP, 0.0 if rugged else 1.0, 2.0)
         return self._gain < (_NEGLIGIBLE + excused if self._has_effects else _NEGLIGIBLE_WITHOUT_DRAWS)
 
-    def circling(self) -> bool:
+    def _circling(self) -> bool:
         """Whether this is the highest point of a second lap that gained nothing on the first.
 
         Steps circle a kink, or the tip of a cone where an sd is 0 and its correlations are free.
