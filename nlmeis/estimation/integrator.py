@@ -119,6 +119,12 @@ class Integrator:
         except Undefined:
             return -np.inf
 
+    def careful_llf(self, point: Point) -> float:
+        """A value from every mode and more draws. That of `search` can be far too low."""
+        position = Position(point.x, None, SEARCH_TOLERANCE)
+        states, variance = self.move(point.states, position, search=True)
+        return self.weigh(states, position, variance, Adapted(fewest=1), self._search_key, 512).sums.llf
+
     def move(
         self, states: Any, position: Position, search: bool = False, plain: bool = False
     ) -> tuple[Any, np.ndarray]:

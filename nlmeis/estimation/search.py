@@ -73,7 +73,9 @@ class Search:
                     yield other
 
         yield from climbs(self._better_probe(best.point), _CLEARLY)
-        yield from climbs(flip_flop_twins(self._design, best.point.x), 0.0)
+        for twin in climbs(flip_flop_twins(self._design, best.point.x), -_FAR_BETTER):
+            if self._integrator.careful_llf(twin.point) > self._integrator.careful_llf(best.point):
+                yield twin
         yield from climbs(delays, _CLEARLY)
         if best.drift:
             others = [x for x in self._scatter.starts if x.tobytes() not in self._tried]
