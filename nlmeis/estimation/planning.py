@@ -21,6 +21,7 @@ NO_ESTIMATES = np.empty((0, 0))  # to watch
 _DEFAULT_MOST = 2**20  # draws per subject, unless tol asks for more
 _MOST_FOR_ESTIMATES = 2**17
 _ADAPTATIONS = 6  # at most
+_RUGGED = 0.1  # the share of subjects with poor weights, beyond which the others are suspect too
 _OUTDATED = 20.0  # the rise in log likelihood after which proposals are built afresh
 _SPOILT = 25.0  # the growth in variance that has the same result
 
@@ -72,7 +73,8 @@ class Planner(Integrator):
         states, forecasts = workers.map(rounds.forecast, point.states, gain, (tol / 2) ** 2, watched, most)
         if self._adapts and self._adaptations < _ADAPTATIONS:
             price = choose_price(total(forecasts), self.subjects)
-            states, forecasts = workers.map(rounds.improve, states, price, next(self._keys), most)
+            rugged = self._poor_count(point) > max(_RUGGED * self.subjects, 1)
+            states, forecasts = workers.map(rounds.improve, states, price, next(self._keys), most, rugged)
             self._adaptations += 1
         if self.settings.tol == tol and total(forecasts)[-1, 0] > 1e3:
             raise ValueError(f"tol={tol:g} would need more than the limit of {most:,} draws per subject.")
@@ -96,7 +98,10 @@ class Planner(Integrator):
         """In a large study, every round finds a few by chance. Those wait for the final plan."""
         if not self._adapts or self._adaptations >= _ADAPTATIONS:
             return False
-        return total(self.workers.map(rounds.poor_count, point.states)[1]) > 0.01 * self.subjects
+        return self._poor_count(point) > 0.01 * self.subjects
+
+    def _poor_count(self, point: Point) -> int:
+        return total(self.workers.map(rounds.poor_count, point.states)[1])
 
     def _is_stale(self, point: Point) -> bool:
         """Whether the fit has moved on so far that its proposals no longer suit."""

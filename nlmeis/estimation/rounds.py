@@ -75,15 +75,24 @@ def forecast(
     return state._replace(load=load), allocation.forecast(load, state.integrals.draws, most)
 
 
-def improve(cohort: Cohort, state: Round, price: float, key: int, most: int) -> tuple[Round, np.ndarray]:
-    """Adapt the proposals that are poor or would need many draws, and forecast again."""
+def improve(
+    cohort: Cohort, state: Round, price: float, key: int, most: int, rugged: bool
+) -> tuple[Round, np.ndarray]:
+    """Adapt the proposals that are poor or would need many draws, and forecast again.
+
+    In a `rugged` study, good weights often mean only that a small second region has not been hit yet.
+    """
     conditionals, integrals, load = state
     assert integrals is not None and load is not None
     draws = integrals.draws
     planned = draws * 2 ** allocation.doublings(load, draws, price, most)
-    costly = (planned >= np.maximum(_WORTH_ADAPTING, 2 * draws)) & (cohort.dim <= MANY_EFFECTS)
-    costly &= (np.diff(conditionals.mixtures().start) <= 3) | ~is_good(integrals.ess, draws, cohort.dim)
-    units = np.flatnonzero(_needs_components(cohort, integrals) | costly)
+    simple = np.diff(conditionals.mixtures().start) <= 3
+    costly = planned >= np.maximum(_WORTH_ADAPTING, 2 * draws)
+    costly &= simple | ~is_good(integrals.ess, draws, cohort.dim)
+    suspect = rugged & simple & (integrals.share > 1e-4)
+    units = np.flatnonzero(
+        _needs_components(cohort, integrals) | (costly | suspect) & (cohort.dim <= MANY_EFFECTS)
+    )
     if len(units):
         variance = (np.maximum(integrals.variance, 0.1 * integrals.noise) / integrals.share**2)[
             units
