@@ -93,6 +93,7 @@ def _assembled_apart(text: str) -> bytes:
                         output = child.communicate(timeout=0.1)[0]
             finally:
                 child.kill()
+                child.wait()  # which Popen skips after Ctrl-C
         if child.returncode:
             raise RuntimeError(
                 f"The process that compiles the model ended with status {child.returncode}. Is memory short? "

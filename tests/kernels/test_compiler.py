@@ -109,6 +109,7 @@ def test_ctrl_c_ends_a_long_compilation_and_leaves_the_next_one_unharmed(
     slow, log = tmp_path / "slow.py", tmp_path / "log"
     slow.write_text(
         f"import os, time\nlog = open({str(log)!r}, 'a')\nprint(os.getpid(), file=log, flush=True)\n"
+        "print('x' * 10**6, flush=True)\n"  # more than a pipe holds, so the parent is listening by then
         f"os.kill({os.getpid()}, 2)\ntime.sleep(60)\nprint('finished', file=log)"
     )
     monkeypatch.setattr(compiler, "_QUICK", 0)
