@@ -7,7 +7,7 @@ import pandas as pd
 
 from ..model.distributions import TimeToEvent
 from ..sampling.streams import stream
-from ..simulation.designs import entry_times, followed_until
+from ..simulation.designs import followed_until
 from ..simulation.simulate import Simulator
 from .fitted import Fitted
 
@@ -26,7 +26,7 @@ def event_curves(
     rows = np.flatnonzero(events.scored & (events.endpoint == number))
     subjects, first, owner = np.unique(design.subject[rows], return_index=True, return_inverse=True)
     group, times, happened = stratum[first], events.time[rows], events.dv[rows] == 1
-    entry, end = entry_times(design)[subjects], np.maximum.reduceat(times, first)
+    entry, end = design.entry_times()[subjects], np.maximum.reduceat(times, first)
     visits = np.unique(times)
     grid = np.linspace(entry.min(), visits[-1], _GRID + 1)
     strata = np.unique(group)

@@ -162,7 +162,7 @@ class Approximation(Integrator):
         super().__init__(study, settings, workers)
         self.tolerance = 1e-6
         if settings.method == "focei":
-            other = [d for d in study.design.spec.observed.values() if not isinstance(d, Normal | LogNormal)]
+            other = [d for d in study.design.spec.distributions if not isinstance(d, Normal | LogNormal)]
             if other or study.censoring[study.design.events.scored].any():
                 what = f"{type(other[0]).__name__} observations" if other else "censored rows"
                 raise ModelError(

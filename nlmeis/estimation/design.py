@@ -49,13 +49,17 @@ class Design:
         self._number_occasions()
         self._check_cumulative_hazards()
 
+    def entry_times(self) -> np.ndarray:
+        """When each subject's record begins. One that opens with an event time is at risk since time 0."""
+        events, first = self.events, self.events.start[:-1]
+        at_risk = events.scored[first] & self.spec.endpoints_of(TimeToEvent)[events.endpoint[first]]
+        return np.where(at_risk, np.minimum(events.time[first], 0.0), events.time[first])
+
     def runner(self, readouts: Sequence[Readout], case: np.ndarray) -> Runner:
         """A kernel for readouts that `system.lower` has prepared."""
         events, first = self.events, self.events.start[:-1]
-        # A subject whose table opens with an event time has been at risk since time 0.
-        timed = np.array([isinstance(d, TimeToEvent) for d in self.spec.observed.values()])
         late = np.zeros(len(case), bool)
-        late[first] = events.scored[first] & timed[events.endpoint[first]] & (events.time[first] > 0)
+        late[first] = self.entry_times() < events.time[first]
         frozen = tuple(tuple(map(tuple, readout)) for readout in readouts)
         return Runner.bind(_program(self.system, tuple(self.inputs), frozen), events, case, self._slots, late)
 
@@ -141,7 +145,7 @@ class Design:
         """A formula for the cumulative hazard holds only from time 0 and with constant covariates."""
         events, first = self.events, self.events.start[:-1]
         for formula in (
-            d.arguments["cumulative"] for d in self.spec.observed.values() if "cumulative" in d.arguments
+            d.arguments["cumulative"] for d in self.spec.distributions if "cumulative" in d.arguments
         ):
             nodes = walk([formula], stop=lambda node: node.op == "concentration")
             if any(node.op in STATE_OPS for node in nodes):
@@ -185,7 +189,7 @@ def _column_name(node: Expr) -> str:
 def _needs(spec: Specification, system: System, needs_dv: bool, extra: Sequence[Expr]) -> Needs:
     nodes = walk([*spec.dynamics(), *spec.arguments(), *extra])
     ops = {node.op for node in nodes}
-    distributions = spec.observed.values()
+    distributions = spec.distributions
     events = any(isinstance(distribution, TimeToEvent) for distribution in distributions)
     compared = tuple(node.value for node in nodes if node.op == "matches")
     occasions = [effect.per for effect in spec.effects if effect.per is not None]

@@ -45,7 +45,7 @@ def tabulated(study: Study, workers: Workers, likelihood: Likelihood) -> Evaluat
         raise Undefined(event, f"{count} could not be evaluated, enough to move the result: {reason}")
     columns = {"llf": llf, "llf_se": np.sqrt(variance), "draws": draws, "ess": ess, "failures": failures}
     if design.spec.subpopulation is not None:
-        columns |= {f"{design.spec.subpopulation.value}_{k + 1}": p for k, p in enumerate(classes.T)}
+        columns |= dict(zip(design.spec.class_names, classes.T, strict=True))
     order, ids = np.argsort(subjects), design.events.ids.rename("ID")
     return Evaluation(
         float(llf.sum()),

@@ -80,7 +80,7 @@ class Study:
     def ofv_constant(self) -> float:
         """-2 log L less NONMEM's objective value: 2π for normal rows, and the Jacobian of logged ones."""
         events, constant = self.design.events, 0.0
-        for number, distribution in enumerate(self.design.spec.observed.values()):
+        for number, distribution in enumerate(self.design.spec.distributions):
             rows = events.scored & (events.endpoint == number) & (self.censoring == Censoring.NONE)
             if isinstance(distribution, Normal | LogNormal):
                 constant += log(2 * pi) * rows.sum()
@@ -104,7 +104,7 @@ def _censoring(design: Design) -> np.ndarray:
 @lru_cache(maxsize=256)
 def _score(spec: Specification, system: System, endpoint: int, censoring: int) -> tuple[list[Expr], bool]:
     """A kind of row's log likelihood and information pairs, and whether it has the pairs."""
-    density, information = list(spec.observed.values())[endpoint].score(Censoring(censoring))
+    density, information = spec.distributions[endpoint].score(Censoring(censoring))
     roots = system.lower([density, *(part for pair in information or () for part in pair)])
     # Each endpoint measures increments from its own previous row.
     own = rewrite(roots, lambda node: Expr(node.op, node.args, endpoint) if node.op == "increment" else None)
@@ -116,7 +116,7 @@ def _roles(design: Design, x: np.ndarray, informed: bool) -> Roles:
     centre: list[Expr] = system.roots()
     spread: list[Expr] = []
     solved = {node for node in walk(centre) if node.op == "param"}
-    for distribution in spec.observed.values():
+    for distribution in spec.distributions:
         for name, value in distribution.arguments.items():
             (spread if name in distribution.spread else centre).extend(system.lower([value]))
 

@@ -95,7 +95,7 @@ def labelled_fits(fits: tuple[Results, ...], named: dict[str, Results]) -> dict[
 def _model(fit: Results) -> tuple:
     """Equal for fits of one model. Equal expressions are the same object."""
     spec = fit.spec
-    return tuple(map(id, spec.roots())), tuple(map(type, spec.observed.values())), spec.parameters
+    return tuple(map(id, spec.roots())), tuple(map(type, spec.distributions)), spec.parameters
 
 
 def _figures(fit: Results, exact: Deviance) -> dict[str, float]:

@@ -12,7 +12,6 @@ import numpy as np
 
 from ..estimation.design import Design
 from ..kernels.runner import ranges
-from ..model.distributions import TimeToEvent
 
 _POINTS = 120  # of a grid, over a subject's whole record
 _LEAST_POINTS = 6  # between two events
@@ -68,13 +67,6 @@ def only(design: Design, subjects: np.ndarray) -> Design:
     return _copied(design, subjects, owner, source, np.zeros(len(source), bool))
 
 
-def entry_times(design: Design) -> np.ndarray:
-    """When each subject's record begins. One that opens with an event time has been at risk since time 0."""
-    events, first = design.events, design.events.start[:-1]
-    at_risk = events.scored[first] & design.spec.endpoints_of(TimeToEvent)[events.endpoint[first]]
-    return np.where(at_risk, np.minimum(events.time[first], 0.0), events.time[first])
-
-
 def with_times(
     design: Design, subjects: np.ndarray, member: np.ndarray, before: np.ndarray, time: np.ndarray
 ) -> tuple[Design, np.ndarray]:
@@ -104,7 +96,7 @@ def with_grid(design: Design) -> tuple[Design, np.ndarray]:
     """The design with times added between its events, densest just after each; and the places of those."""
     events, first = design.events, design.events.start[:-1]
     lengths = np.maximum(np.diff(events.time, prepend=0.0), 0.0) * ~events.reset
-    lengths[first] = events.time[first] - entry_times(design)
+    lengths[first] = events.time[first] - design.entry_times()
     spans = np.maximum(np.bincount(design.subject, lengths), 1e-300)[design.subject]
     counts = np.where(lengths > 0, _LEAST_POINTS + (_POINTS * lengths / spans).astype(np.int64), 0)
     before, position = np.repeat(np.arange(len(counts)), counts), ranges(np.zeros_like(counts), counts)
