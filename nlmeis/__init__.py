@@ -2,7 +2,7 @@
 
 from . import datasets, nonmem, sampling
 from . import keywords as _keywords
-from .analysis.methods.diagnostics import plot_data, plot_forest
+from .analysis.methods.pictures import plot_data, plot_forest
 from .binding.formula import linear
 from .data import read_data
 from .errors import ConvergenceWarning, DataError, Interrupted, ModelError

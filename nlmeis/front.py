@@ -1,36 +1,31 @@
-"""`Model` and `Fit`: the thin front through which users reach everything else."""
+"""`Model`, `Fit` and `Posterior`, with the calls that estimate. Each job's folder adds its methods."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
 from inspect import signature
 from os import PathLike
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from .analysis.methods.bayesian import Bayesian
 from .analysis.methods.inference import Inference
-from .analysis.predicting import predictions
-from .analysis.predicting.published import published
-from .analysis.predicting.trials import trials
+from .analysis.methods.predictions import ModelPredictions
 from .analysis.reporting.publication import Publication
 from .arguments import flag, whole_number
 from .binding.counting import counted_as_in
 from .building.methods import Building
 from .data import Reading
-from .data.names import suggestion
 from .errors import ConvergenceWarning, ModelError, warn
 from .estimation.conditionals import integrand, subject_place
 from .estimation.estimate import Problem
 from .estimation.evaluation import Evaluation
 from .estimation.settings import Settings
-from .listing import Listed
 from .model.blocks import Dosing
 from .model.distributions import Distribution
-from .model.editing import lookup, replaced
 from .model.expression import Expr, Operand
-from .model.printing import equations, latex_equations
+from .model.methods import Table, Values
 from .model.specification import Specification
 from .planning.calls import Planning
 from .posterior.sample import FEWEST_DRAWS, MOST_DRAWS, sample
@@ -41,13 +36,9 @@ from .results import storage
 from .results.posterior import verdict
 from .results.results import Results
 from .results.summary import Summary, summarize
-from .simulation.predict import predict
-from .simulation.replicates import Limit
-from .simulation.rules import Rule
 from .using.calls import FitUses, ModelUses
 
-Table: TypeAlias = pd.DataFrame | str | PathLike
-Values: TypeAlias = Mapping[str, float] | pd.Series | None
+Call = TypeVar("Call", bound=Callable)
 
 
 def _warn(problems: list[str]) -> None:
@@ -60,11 +51,22 @@ def _settings(spec: Specification, arguments: Mapping[str, Any]) -> Settings:
     return Settings(**{f.name: arguments[f.name] for f in fields(Settings) if f.name in arguments})
 
 
-def _check_reading(call: str, options: Mapping[str, Any]) -> None:
-    known = [field.name for field in fields(Reading)]
-    for name in options.keys() - {*known, "prior"}:  # a prior may come with a fit's other options
-        hint = suggestion(name, [*known, *signature(getattr(Model, call)).parameters])
-        raise ModelError(f"Model.{call}() got an unexpected keyword argument {name!r}.{hint}")
+def _with_options_of(fit: Callable) -> Callable[[Call], Call]:
+    """For `help` and tab completion, show the options of `fit` in the place of `*args, **options`."""
+
+    def decorate(call: Any) -> Any:
+        own, (_, _, *options) = signature(call), signature(fit).parameters.values()
+        call.__signature__ = own.replace(parameters=[*list(own.parameters.values())[:-2], *options])
+        return call
+
+    return decorate
+
+
+def _options(*args: Any, **options: Any) -> dict[str, Any]:
+    """Every option of `fit` by its name, with its default unless it is given."""
+    bound = signature(Model.fit).bind(None, None, *args, **options)
+    bound.apply_defaults()
+    return dict(list(bound.arguments.items())[2:])
 
 
 class _OfModel:
@@ -153,7 +155,7 @@ def load(path: str | PathLike, proposal: Any = None) -> Any:
     return storage.load((Fit, Posterior), path, proposal)
 
 
-class Model(ModelUses, Planning, Listed):
+class Model(ModelPredictions, ModelUses, Planning):
     """A population model. It never changes; `fix` and `replace` give a new one.
 
     Parameters
@@ -179,8 +181,6 @@ class Model(ModelUses, Planning, Listed):
     ('eta_cl', 'eta_v')
     """
 
-    _unlisted = ("of", "spec")
-
     def __init__(
         self,
         observed: Distribution | Mapping[Any, Distribution],
@@ -192,93 +192,6 @@ class Model(ModelUses, Planning, Listed):
         outputs: Mapping[str, Operand] | None = None,
     ) -> None:
         self.spec = Specification(observed, by, odes, initial, dosing, correlated, outputs)
-
-    @classmethod
-    def of(cls, spec: Specification) -> Self:
-        model = object.__new__(cls)
-        model.spec = spec
-        return model
-
-    def __repr__(self) -> str:
-        return equations(self.spec)
-
-    def _repr_latex_(self) -> str:
-        return latex_equations(self.spec)
-
-    def __getitem__(self, name: str) -> Expr:
-        """A part of the model, to build on.
-
-        Parameters
-        ----------
-        name : str
-            Of an individual parameter (cl for what is printed as cl_i), else of an output, a population
-            parameter, an effect (eta_cl) or the compartments' concentration (cp).
-
-        Returns
-        -------
-        expression
-
-        Examples
-        --------
-        >>> table = fit.individuals({"half_life": np.log(2) * model["v"] / model["cl"]})
-        """
-        return lookup(self.spec, name)
-
-    __iter__ = None  # or Python would try model[0]
-
-    @property
-    def params(self) -> pd.Series:
-        """The initial values."""
-        return pd.Series(self.spec.values(), index=list(self.spec.names))
-
-    @property
-    def effects(self) -> tuple[str, ...]:
-        """The effects' names, in the order of z."""
-        return tuple(f"eta_{effect.name}" for effect in self.spec.effects)
-
-    @property
-    def states(self) -> tuple[str, ...]:
-        """The states' names, in the order of CMT."""
-        return self.spec.states
-
-    def fix(self, /, **values: float) -> Self:
-        """A new model with these parameters fixed.
-
-        Parameters
-        ----------
-        **values : float
-            By the parameters' names.
-
-        Returns
-        -------
-        Model
-
-        Examples
-        --------
-        >>> model.fix(ka=1.5, sd_ka=0).params["ka"].item()
-        1.5
-        """
-        return self.of(self.spec.changed(fixed=self.spec.fixed | values))
-
-    def replace(self, /, **expressions: Operand) -> Self:
-        """A new model with other expressions in the place of these, wherever it uses them.
-
-        Parameters
-        ----------
-        **expressions : expression or number
-            By the names that `model[name]` takes.
-
-        Returns
-        -------
-        Model
-            Fixed values and correlations stay, as far as their parameters and effects do.
-
-        Examples
-        --------
-        >>> factor = (nl.column("WT") / 70) ** nl.param("cl_wt", 0.75)
-        >>> larger = fit.model.replace(cl=fit.model["cl"] * factor).fit(fit.data, start=fit)
-        """
-        return self.of(replaced(self.spec, expressions))
 
     def fit(
         self,
@@ -408,7 +321,7 @@ class Model(ModelUses, Planning, Listed):
         >>> posterior = fit.model.posterior(fit.data, fit.model.weak_prior(), draws=400)
         >>> limits = posterior.conf_int()
         """
-        _check_reading("posterior", reading)
+        reading = vars(Reading(**reading))
         settings = Settings(seed=seed, prior=proper(read_prior(self.spec, prior), self.spec), **reading)
         spec, wanted = (
             counted_as_in(self.spec, data, reading),
@@ -440,34 +353,8 @@ class Model(ModelUses, Planning, Listed):
         """
         return weak_prior(self.spec, prior)
 
-    def evaluate(
-        self,
-        data: Table,
-        params: Values = None,
-        method: str = "is",
-        seed: int = 0,
-        start: Values | Results = None,
-        columns: Mapping[str, Any] | None = None,
-        proposal: Any = None,
-        scheme: Any = "N3",
-        draws: int | None = None,
-        tol: float | None = None,
-        threads: int | None = None,
-        *,
-        qmc: bool = True,
-        prior: Any = None,
-        covariates: str = "next",
-        limit: str | None = None,
-        ties: str = "trough",
-        gaps: str | None = None,
-        risk_from: str | None = None,
-        clock: str = "subject",
-        strict: bool = True,
-        encoding: str | None = None,
-        max_time: float | None = None,
-        client: Any = None,
-        progress: bool = True,
-    ) -> Fit:
+    @_with_options_of(fit)
+    def evaluate(self, data: Table, params: Values = None, *args: Any, **options: Any) -> Fit:
         """A fit at these values, without optimizing.
 
         Parameters
@@ -475,14 +362,9 @@ class Model(ModelUses, Planning, Listed):
         data : DataFrame or path
         params : dict or Series, optional
             By default the starting values.
-        start : dict, Series or Fit, optional
-            It gives what `params` leaves out.
-        method, seed, columns, proposal, scheme, draws, tol, threads, qmc, prior, client
-            As in `fit`.
-        covariates, limit, ties, gaps, risk_from, clock, strict, encoding
-            What the table means, as in `fit`.
-        max_time, progress
-            They do nothing here, so that the options of a fit can be passed on whole.
+        *args, **options
+            Those of `fit`, from `method` on. `start` gives what `params` leaves out. `max_time` and
+            `progress` do nothing here.
 
         Returns
         -------
@@ -493,52 +375,21 @@ class Model(ModelUses, Planning, Listed):
         --------
         >>> published = model.evaluate(data, fit.params, method="focei")
         """
-        problem = Model._problem(**locals())
+        given = _options(*args, **options)
+        problem = self._problem(data, params, **given)
         estimate = problem.estimate(False, False)
         _warn(estimate.problems)
         frame, settings = problem.design.events.frame, replace(problem.settings, max_time=None)
-        return Fit(problem.design.spec, frame, settings, estimate, threads, client)
+        return Fit(problem.design.spec, frame, settings, estimate, given["threads"], given["client"])
 
-    def loglike(
-        self,
-        data: Table,
-        params: Values = None,
-        method: str = "is",
-        seed: int = 0,
-        start: Values | Results = None,
-        columns: Mapping[str, Any] | None = None,
-        proposal: Any = None,
-        scheme: Any = "N3",
-        draws: int | None = None,
-        tol: float | None = None,
-        threads: int | None = None,
-        *,
-        qmc: bool = True,
-        prior: Any = None,
-        covariates: str = "next",
-        limit: str | None = None,
-        ties: str = "trough",
-        gaps: str | None = None,
-        risk_from: str | None = None,
-        clock: str = "subject",
-        strict: bool = True,
-        encoding: str | None = None,
-        max_time: float | None = None,
-        client: Any = None,
-        progress: bool = True,
-    ) -> Evaluation:
+    @_with_options_of(fit)
+    def loglike(self, data: Table, params: Values = None, *args: Any, **options: Any) -> Evaluation:
         """The log likelihood at these values.
 
         Parameters
         ----------
-        data, params, start
+        data, params, *args, **options
             As in `evaluate`.
-        method, seed, columns, proposal, scheme, draws, tol, threads, qmc, prior, client
-            As in `fit`.
-        covariates, limit, ties, gaps, risk_from, clock, strict, encoding
-            What the table means, as in `fit`.
-        max_time, progress
-            They do nothing here, so that the options of a fit can be passed on whole.
 
         Returns
         -------
@@ -550,7 +401,7 @@ class Model(ModelUses, Planning, Listed):
         >>> round(model.loglike(data, fit.params, tol=0.01).llf)
         -180
         """
-        evaluation = Model._problem(**locals()).loglike()
+        evaluation = self._problem(data, params, *args, **options).loglike()
         _warn(evaluation.problems)
         return evaluation
 
@@ -580,135 +431,18 @@ class Model(ModelUses, Planning, Listed):
         >>> model.integrand(data, fit.params, subject=1)(np.zeros((5, 3))).shape
         (5,)
         """
-        known = list(signature(Model.evaluate).parameters)
-        for name in options.keys() - known:
-            raise ModelError(f"integrand() has no option {name!r}.{suggestion(name, known)}")
         problem = self._problem(data, params, **options)
         return integrand(problem, subject_place(problem, subject))
 
-    def predict(
-        self,
-        data: Table,
-        params: Values = None,
-        *,
-        given: Table | None = None,
-        outputs: Mapping[str, Operand] | None = None,
-        level: float = 0.9,
-        draws: int = 1024,
-        seed: int = 0,
-        threads: int | None = None,
-        **reading: Any,
-    ) -> pd.DataFrame:
-        """Predictions at given values: of a typical subject, or of patients with their own samples.
-
-        Parameters
-        ----------
-        data : DataFrame or path
-            It needs no DV.
-        params : dict or Series, optional
-            By default the starting values.
-        given : DataFrame or path, optional
-            Patients' doses and samples. Each subject of `data` then has the effects that those imply.
-        outputs, level, draws, seed
-            As in `fit.individuals`.
-        threads : int, optional
-        **reading
-            The options of `Model.fit` that say what the table means, such as `columns`.
-
-        Returns
-        -------
-        DataFrame
-            The rows with EVID 0 or 2, with PRED and the outputs. With `given`, IPRED and the outputs come
-            with intervals.
-
-        Examples
-        --------
-        >>> table = model.predict(nl.regimen(100, times=[12]), {"ka": 1, "cl": 2, "v": 20})
-        >>> table["PRED"].round(2).tolist()
-        [1.67]
-        """
-        _check_reading("predict", reading)
-        known = published(self.spec, data, params, None, given=given, threads=threads, **reading)
-        if given is None and outputs is None:
-            design = known.design_for(data, list(self.spec.outputs.values()), "typical", **reading)
-            return predict(design, known.values, known.threads)
-        patients = None if given is None else known.given(given, **reading)
-        return predictions.predict(known, data, patients, outputs, level, draws, seed, **reading)
-
-    def simulate(
-        self,
-        data: Table,
-        params: Values = None,
-        replicates: int = 1,
-        seed: int = 0,
-        *,
-        uncertainty: Any = None,
-        given: Table | None = None,
-        rule: Rule | None = None,
-        visits: Sequence[float] | None = None,
-        lloq: Limit = None,
-        uloq: Limit = None,
-        events: str = "exact",
-        threads: int | None = None,
-        client: Any = None,
-        progress: bool = True,
-        **reading: Any,
-    ) -> pd.DataFrame:
-        """Simulate trials of a table's design.
-
-        Parameters
-        ----------
-        data : DataFrame or path
-            Doses, times and covariates. It needs no DV.
-        params : dict or Series, optional
-            By default the starting values.
-        replicates : int
-        seed : int
-            The same seed gives the same numbers.
-        uncertainty : Fit, Posterior, Resampling, Bootstrap or DataFrame, optional
-            Each replicate then has its own parameters.
-        given : DataFrame or path, optional
-            Doses and samples. Each subject's effects then come from its conditional distribution.
-        rule : function, optional
-            `rule(latest, history)` returns everybody's next doses; see the manual's page on using a model.
-        visits : sequence of float, optional
-            The times at which the rule is asked.
-        lloq, uloq : number, column or dict of those by endpoint, optional
-            Values are censored below and above these, and nowhere else.
-        events : str
-            "exact" adds a row for each event. With "interval", the endpoint's next row reports it.
-        threads, client, progress : optional
-            As in `fit`.
-        **reading
-            The options of `Model.fit` that say what the table means, such as `columns`.
-
-        Returns
-        -------
-        DataFrame
-            The table for each REPLICATE, which can be fitted. Beside the new DV it has IPRED, which is free
-            of residual error, the effects, individual parameters and outputs.
-
-        Examples
-        --------
-        >>> trials = model.simulate(data, fit.params, replicates=10, lloq=1.0)
-        >>> len(trials) == 10 * len(data)
-        True
-        """
-        _check_reading("simulate", reading)
-        options = {"given": given, "threads": threads, "client": client, "progress": progress, **reading}
-        known = published(self.spec, data, params, uncertainty, **options)
-        options |= {"rule": rule, "visits": visits, "lloq": lloq, "uloq": uloq, "events": events}
-        return trials(known, data, replicates, seed, uncertainty, **options)
-
-    def _problem(self, data: Table, params: Values, **given: Any) -> Problem:
-        """`given` are options of `fit`."""
+    def _problem(self, data: Table, params: Values, *args: Any, **options: Any) -> Problem:
+        given = _options(*args, **options)
         settings = _settings(self.spec, given)
         values = self.spec.values(params)
-        if given.get("start") is not None:
+        if given["start"] is not None:
             named = [name in ({} if params is None else params) for name in self.spec.names]
             values = np.where(named, values, self._start(given["start"]))
         spec = counted_as_in(self.spec, data, settings.reading)
-        return Problem(spec, data, values, settings, given.get("threads"), given.get("client"))
+        return Problem(spec, data, values, settings, given["threads"], given["client"])
 
     def _start(self, start: Values | Results) -> np.ndarray:
         if isinstance(start, Results):

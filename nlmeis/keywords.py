@@ -25,7 +25,8 @@ def _checked(call: Callable) -> Callable:
             if not found or found[1] not in options:
                 raise
         parameters = signature(call).parameters
-        known = [*parameters, *(field.name for field in fields(Reading) if "reading" in parameters)]
+        passes_on = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        known = [*parameters, *(field.name for field in fields(Reading) if passes_on)]
         name = call.__qualname__.rpartition(".__init__")[0] or call.__name__
         raise ModelError(f"{name}() has no option {found[1]!r}.{suggestion(found[1], known)}")
 

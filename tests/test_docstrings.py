@@ -112,7 +112,10 @@ def gaps(call, text):
     if inspect.isclass(call) and (issubclass(call, BaseException) or entries(text, "Attributes")):
         return found  # users get these, and do not make them
     signature = inspect.signature(call)
-    if odd := (signature.parameters.keys() - {"self"}) ^ entries(text, "Parameters"):
+    described = entries(text, "Parameters")
+    if "args" in described:  # which, with **options, stand for those of a fit
+        described = described - {"args", "options"} | inspect.signature(nl.Model.fit).parameters.keys()
+    if odd := (signature.parameters.keys() ^ described) - {"self"}:
         found.append(f"the parameters {sorted(odd)}")
     if not inspect.isclass(call) and signature.return_annotation is not None and not section(text, "Returns"):
         found.append("its result")
