@@ -36,9 +36,7 @@ class Needs:
     states: tuple[str, ...] = ()  # in CMT order
     default_dose: int = 0  # the 0-based state that CMT 0 doses
     rival_dose: str | None = None  # another state that a dose without CMT may be meant for
-    sources: tuple[
-        frozenset[int], ...
-    ] = ()  # for each state, those whose doses it needs; none if it fills alone
+    sources: tuple[frozenset[int], ...] = ()  # the states whose doses each needs; none if it fills alone
     hazards: tuple[int, ...] = ()  # 0-based states, after `states`, that hold cumulative hazards
     needs_doses: bool = False  # nothing happens without them
     uses_doses: bool = False  # reads the time or amount of the latest dose
@@ -107,6 +105,7 @@ class Events:
 
     reported: Mask  # rows with EVID 0 or 2
     scored: Mask
+    counted: Mask  # the scored rows that are observations in their own right, for BIC
     endpoint: Ints  # index into `Needs.endpoints`; -1 where unknown, which is never on a scored row
     dv: Floats  # NaN where missing
     cens: Ints

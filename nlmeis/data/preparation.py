@@ -17,7 +17,7 @@ from .observations import check_support, read_observations
 from .options import Reading
 from .reading import SKIPPED, read_data
 from .records import read_records
-from .risk import follow_up
+from .risk import follow_up, interim_reports
 from .rows import drop_ignored_rows, latest, order_rows
 from .schedule import MAX_EVENTS, schedule
 from .studies import doubt_reused_ids
@@ -52,6 +52,7 @@ def prepare(data: pd.DataFrame | str | os.PathLike[str] | NewTable, needs: Needs
         doubt_censoring(table, needs, timeline, observed)
     entry, implied = follow_up(table, needs, timeline, records, observed)
     table.raise_problems()
+    counted = observed.scored & ~interim_reports(table, needs, timeline, observed)
 
     events = schedule(table, timeline, records, implied)
     source, is_row, time = events.source, events.is_row, events.time
@@ -84,6 +85,7 @@ def prepare(data: pd.DataFrame | str | os.PathLike[str] | NewTable, needs: Needs
         switch=events.switch,
         reported=((records.evid == 0) | (records.evid == 2))[source] & is_row,
         scored=observed.scored[source] & is_row,
+        counted=counted[source] & is_row,
         endpoint=np.where(incomplete, -1, observed.endpoint)[source],
         dv=observed.dv[source],
         cens=observed.cens[source],

@@ -30,6 +30,20 @@ def follow_up(
     return entry, _delayed_hazards(needs, timeline, entry)
 
 
+def interim_reports(table: Table, needs: Needs, timeline: Timeline, observed: Observations) -> Mask:
+    """The rows that say "no event so far" ahead of another row of the same record.
+
+    Such a row opens a record or splits it, which leaves the likelihood as it is, and so must leave BIC.
+    """
+    interim = np.zeros(len(table), bool)
+    for number, endpoint in enumerate(needs.endpoints):
+        if endpoint.counts_events and needs.needs_dv and table.reading.clock != "row":
+            rows = np.flatnonzero(observed.scored & (observed.endpoint == number))
+            interim[rows[:-1]] = (np.diff(timeline.subject[rows]) == 0) & (observed.dv[rows[:-1]] == 0)
+    table.notes["interim rows without an event, which count as no observation"] = int(interim.sum())
+    return interim
+
+
 def _entry(
     table: Table, needs: Needs, timeline: Timeline, records: Records, observed: Observations, timed: Mask
 ) -> Floats:

@@ -221,7 +221,7 @@ class Problem:
     ) -> Estimate:
         events = self.design.events
         errors = Covariance.unknown(len(values)) if isnan(evaluation.llf_se) else errors
-        counts = int(events.scored.sum()), self.study.ofv_constant(), events.notes
+        counts = int(events.counted.sum()), self.study.ofv_constant(), events.notes
         return Estimate(
             values,
             errors,

@@ -250,7 +250,7 @@ class Results(Listed):
 
     @property
     def nobs(self) -> int:
-        """The number of scored observations."""
+        """The number of scored observations. "No event so far" counts only where it ends a record."""
         return self.estimate.nobs
 
     @cached_property

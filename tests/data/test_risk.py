@@ -91,3 +91,12 @@ def test_rows_with_their_own_clocks_share_the_subjects_frailty():
     found = model.loglike(table("ID TIME DV; 1 16 1; 1 8 1"), clock="row", method="quadrature")
     expected = stats.lognorm(1, scale=0.1).expect(lambda rate: rate**2 * np.exp(-24 * rate))
     assert found.llf == pytest.approx(np.log(expected), abs=1e-3)
+
+
+@pytest.mark.parametrize("visits", [[], [0.0], [0.0, 1.0, 2.5]], ids=str)
+def test_rows_that_open_or_split_a_record_leave_bic_as_it_is(visits):
+    ends = [(1, 3.0, 1), (2, 8.0, 0), (3, 5.0, 1), (3, 6.0, 1), (3, 9.0, 0)]
+    rows = sorted([*ends, *((subject, time, 0) for subject in (1, 2, 3) for time in visits)])
+    model = nl.Model(nl.TimeToEvent(RATE, cumulative=RATE * nl.time, repeated=True))
+    fit = model.evaluate(pd.DataFrame(rows, columns=["ID", "TIME", "DV"]))
+    assert fit.bic == pytest.approx(-2 * (3 * np.log(0.01) - 0.01 * 20) + np.log(5))
