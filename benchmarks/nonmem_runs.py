@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 import nlmeis as nl
-from nlmeis.nonmem import read_nonmem
+from nlmeis import read_nonmem
 from nlmeis.nonmem.results import FINAL, in_our_names, read_ext
 from nlmeis.nonmem.tables import run_values
 

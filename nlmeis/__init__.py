@@ -42,7 +42,8 @@ from .model.distributions import (
 )
 from .model.memory import dv, previous
 from .noncompartmental import nca
-from .nonmem import read_nonmem, write_nonmem
+from .nonmem.files import write_nonmem
+from .nonmem.run import read_nonmem
 from .priors import LKJ
 from .results.comparison import compare
 from .selecting import select_model

@@ -14,14 +14,15 @@ from . import __version__, datasets
 from .analysis.methods.diagnostics import TABLE_FILES
 from .analysis.reporting.files import as_csv, refuse_existing
 from .building.structure import ABSORPTIONS, ELIMINATIONS, ERRORS
-from .errors import ModelError
+from .data.options import CHOICES
+from .errors import DataError, ModelError
 from .estimation.settings import METHODS
 from .front import Fit, Model, load
 from .model.blocks import compartments, lognormal, param
 from .model.distributions import Normal
-from .nonmem import Run, read_nonmem, write_nonmem
 from .nonmem.comparison import comparison
-from .nonmem.files import FIT_SUFFIXES, check_targets
+from .nonmem.files import FIT_SUFFIXES, check_targets, write_nonmem
+from .nonmem.run import Run, read_nonmem
 from .results.comparison import compare
 from .selecting import select_model
 from .writing import write_whole
@@ -30,8 +31,8 @@ NOT_CONVERGED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 FIT_FILE, REPORT_FILE = "fit.nlmeis", "report.html"
 RUNS_FILE, KEPT_FOLDER = "runs.csv", "fits"
 OUR_FILES = (FIT_FILE, *TABLE_FILES, REPORT_FILE)
-_READING = ("covariates", "limit", "ties", "gaps", "risk_from", "clock", "encoding")
-_SETTINGS = ("method", "seed", "tol", "draws", "threads", "max_time", *_READING)
+_READING = (*CHOICES, "encoding")
+_SETTINGS = ("method", "seed", "tol", "draws", "threads", "max_time", "strict", *_READING)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -42,6 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return options.run(options)
     except (ValueError, OSError) as error:  # DataError and ModelError are ValueErrors
         flags = [f"--{name.replace('_', '-')}" for name in _READING if f"{name}=" in str(error)]
+        flags += ["--no-strict"] * ("strict=" in str(error))
         flags += ["--column NAME=HEADER, or NAME= for None"] * ("columns=" in str(error))
         print(f"nlmeis: {error}" + f"\nHere that is {' or '.join(flags)}." * bool(flags), file=sys.stderr)
         return BAD_INPUT
@@ -74,7 +76,7 @@ def _parser() -> argparse.ArgumentParser:
     fit.add_argument("--draws", type=int, help="a fixed number of draws per subject, in place of --tol")
     fit.add_argument("--max-time", type=float, metavar="SECONDS", help="then stop, at the best estimates")
     fit.add_argument("--start", type=Path, metavar="FIT", help="a stored fit to take initial values from")
-    fit.add_argument("--covariates", choices=("next", "previous"))
+    fit.add_argument("--covariates", choices=CHOICES["covariates"])
     fit.set_defaults(run=_fit)
 
     select = commands.add_parser("select", help="search for a pharmacokinetic model of a table")
@@ -91,7 +93,7 @@ def _parser() -> argparse.ArgumentParser:
     select.add_argument("--lag", action=argparse.BooleanOptionalAction)
     select.add_argument("--no-correlations", dest="correlations", action="store_false", default=None)
     select.add_argument("--occasions", metavar="COLUMN", help="by default OCC; '' for none")
-    select.add_argument("--covariates-from", choices=("next", "previous"), help="fit's --covariates")
+    select.add_argument("--covariates-from", choices=CHOICES["covariates"], help="fit's --covariates")
     select.set_defaults(run=_select)
     for command in (fit, select):
         _add_shared_options(command)
@@ -116,11 +118,10 @@ def _add_shared_options(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--column", type=_column, action="append", default=[], metavar="NAME=HEADER", help=column
     )
-    command.add_argument("--limit", choices=("interval", "truncate"))
-    command.add_argument("--ties", choices=("trough", "peak"))
-    command.add_argument("--gaps", choices=("carry",))
-    command.add_argument("--risk-from", choices=("zero", "first row"))
-    command.add_argument("--clock", choices=("subject", "row"))
+    for name in ("limit", "ties", "gaps", "risk_from", "clock"):
+        command.add_argument(f"--{name.replace('_', '-')}", choices=list(filter(None, CHOICES[name])))
+    lenient = "take the first reading of a table that has two"
+    command.add_argument("--no-strict", dest="strict", action="store_false", default=None, help=lenient)
     command.add_argument("--encoding", help="of a table that is not UTF-8, such as cp1252")
 
 
@@ -240,7 +241,7 @@ def _select(options: argparse.Namespace) -> int:
 
 def _compare(options: argparse.Namespace) -> int:
     # As ./run1, no label can be taken for an option of compare.
-    fits: dict[str, Any] = {os.path.join(os.curdir, path): _load(path) for path in options.fits}
+    fits: dict[str, Any] = {os.path.join(os.curdir, path): load(_stored(path)) for path in options.fits}
     print(compare(**fits))
     return 0
 
@@ -249,7 +250,7 @@ def _report(options: argparse.Namespace) -> int:
     source = options.fit
     path = options.out or (source / REPORT_FILE if source.is_dir() else source.with_suffix(".html"))
     refuse_existing([] if options.overwrite else [path], "--overwrite")
-    _refuse_to_replace(source / FIT_FILE if source.is_dir() else source, [path])
+    _refuse_to_replace(_stored(source), [path])
     _load(source).report(path, overwrite=True, title=source.resolve().name)
     print(f"Wrote {path}")
     return 0
@@ -277,5 +278,11 @@ def _script(path: Path) -> dict[str, Any]:
     return variables
 
 
+def _stored(path: Path) -> Path:
+    return path / FIT_FILE if path.is_dir() else path
+
+
 def _load(path: Path) -> Fit:
-    return load(path / FIT_FILE if path.is_dir() else path)
+    if not isinstance(fit := load(_stored(path)), Fit):
+        raise DataError(f"{path} holds a posterior, and this command takes a fit.")
+    return fit

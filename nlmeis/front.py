@@ -323,10 +323,8 @@ class Model(ModelPredictions, ModelUses, Planning):
         """
         reading = vars(Reading(**reading))
         settings = Settings(seed=seed, prior=proper(read_prior(self.spec, prior), self.spec), **reading)
-        spec, wanted = (
-            counted_as_in(self.spec, data, reading),
-            whole_number("draws", draws, FEWEST_DRAWS, MOST_DRAWS),
-        )
+        spec = counted_as_in(self.spec, data, reading)
+        wanted = whole_number("draws", draws, FEWEST_DRAWS, MOST_DRAWS)
         values, shown = settings.prior.admitted(spec, self._start(start)), flag("progress", progress)
         found, table = sample(spec, data, values, settings, wanted, threads, client, shown)
         warn_of_reuse(prior, table)

@@ -138,3 +138,17 @@ def test_bad_input_exits_with_2_and_says_why(name, content, message, capsys):
 def test_a_file_that_is_no_fit_is_refused(capsys):
     assert main(["compare", "data.csv"]) == 2
     assert "not a stored fit" in capsys.readouterr().err
+
+
+def test_a_posterior_is_refused_where_a_fit_is_needed(capsys):
+    model = nl.Model(nl.Normal(nl.param("mean", 1.0), nl.param("sd", 1.0, lower=0)))
+    model.posterior("data.csv", model.weak_prior(), 100, columns={"ID": "Subject"}).save("drawn")
+    for command in (["report", "drawn"], [*FIT, "--start", "drawn"]):
+        assert main(command) == 2 and "holds a posterior" in capsys.readouterr().err
+
+
+def test_a_table_with_two_readings_needs_the_option(capsys):
+    Path("data.csv").write_text("Subject,DV\n1,-99\n1,2\n2,7\n")
+    assert main(FIT) == 2 and "code for missing" in capsys.readouterr().err
+    assert main([*FIT, "--no-strict"]) == 0
+    assert nl.load("run1/fit.nlmeis").params["mean"] == pytest.approx(-30, abs=0.1)

@@ -14,7 +14,6 @@ import pandas as pd
 import pytest
 
 import nlmeis as nl
-from nlmeis.model.distributions import Distribution
 from nlmeis.model.expression import Expr
 
 API = (Path(__file__).resolve().parents[1] / "docs" / "api.md").read_text("utf-8")
@@ -50,8 +49,8 @@ def is_ours(value):
 
 
 def members(owner):
-    """A class's methods and properties. Those of a distribution are the estimator's business."""
-    if issubclass(owner, Distribution | BaseException | tuple):
+    """A class's methods and properties."""
+    if issubclass(owner, BaseException | tuple):
         return {}
     found = {name: inspect.getattr_static(owner, name) for name in shown(owner)}
     found = {name: getattr(x, "fget", None) or getattr(x, "func", x) for name, x in found.items()}
@@ -191,6 +190,10 @@ def test_instances_show_no_more_than_their_classes_describe(names):
             name for base in kind.__mro__ for name in entries(inspect.getdoc(base) or "", "Attributes")
         }
         assert set(shown(made)) == members(kind).keys() | attributes
+
+
+def test_the_parts_of_a_model_show_none_of_their_workings(names):
+    assert (shown(nl.Normal(0, 1)), shown(names["cp"])) == ([], ["amount"])
 
 
 def examples():

@@ -34,6 +34,17 @@ def test_so_it_is_in_any_call():
     assert pickle.loads(pickle.dumps(nl.load)) is nl.load
 
 
+def test_the_options_of_a_fit_with_a_prior_can_be_passed_on_whole():
+    options = {"prior": MODEL.weak_prior(), "ties": "peak"}
+    assert MODEL.predict(DATA, **options).equals(MODEL.predict(DATA))
+    assert MODEL.simulate(DATA, **options).equals(MODEL.simulate(DATA))
+
+
+def test_columns_given_as_covariates_are_told_where_they_belong():
+    with pytest.raises(nl.ModelError, match="select_covariates"):
+        MODEL.fit(DATA, covariates=["WT"])
+
+
 def test_a_warning_points_at_the_callers_line():
     with pytest.warns(UserWarning, match="stays fixed") as caught:
         MODEL.fix(ka=1).predict(DATA, {"ka": 2})

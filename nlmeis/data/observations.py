@@ -31,9 +31,8 @@ def read_observations(table: Table, needs: Needs, records: Records) -> Observati
         endpoint = np.zeros(len(table), np.int64)
     else:
         endpoint = _match_endpoints(table, needs, scored)
-    recalled = np.array(
-        [needs.ordered and bool(each.categories) for each in needs.endpoints]
-    )  # by later rows
+    # Later rows may read these, so their words are numbered for a prediction too.
+    recalled = np.array([needs.ordered and bool(each.categories) for each in needs.endpoints])
     is_text = table.cells("DV")[1] & (needs.needs_dv | recalled[endpoint])
     for index in np.unique(endpoint[scored & is_text & (endpoint >= 0)]):
         rows = scored & (endpoint == index)

@@ -7,6 +7,15 @@ from ..arguments import flag, one_of
 from ..errors import ModelError
 from .names import STANDARD, standard_name, suggestion
 
+CHOICES = {
+    "covariates": ("next", "previous"),
+    "limit": (None, "interval", "truncate"),
+    "ties": ("trough", "peak"),
+    "gaps": (None, "carry"),
+    "risk_from": (None, "zero", "first row"),
+    "clock": ("subject", "row"),
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
@@ -23,12 +32,13 @@ class Reading:
     encoding: str | None = None
 
     def __post_init__(self) -> None:
-        one_of("covariates", self.covariates, ("next", "previous"))
-        one_of("limit", self.limit, (None, "interval", "truncate"))
-        one_of("ties", self.ties, ("trough", "peak"))
-        one_of("gaps", self.gaps, (None, "carry"))
-        one_of("risk_from", self.risk_from, (None, "zero", "first row"))
-        one_of("clock", self.clock, ("subject", "row"))
+        if isinstance(self.covariates, list | tuple | Mapping):
+            raise ModelError(
+                'Here covariates= is "next" or "previous": the row whose values hold between two rows. To '
+                "put columns into a model, use nl.column, or fit.select_covariates."
+            )
+        for name, choices in CHOICES.items():
+            one_of(name, getattr(self, name), choices)
         if self.clock == "row" and self.risk_from == "first row":
             raise ModelError('With clock="row" each row is at risk from time 0, so leave out risk_from=.')
         object.__setattr__(self, "strict", flag("strict", self.strict))

@@ -65,9 +65,8 @@ class Table:
         # With the names in doubt, every further message would mislead.
         self.raise_problems()
 
-        taken = [
-            position for role, position in self.standard.items() if role != "C"
-        ]  # any cell can be marked
+        # C takes no column away, since any cell can be marked.
+        taken = [position for role, position in self.standard.items() if role != "C"]
         candidates: dict[str, list[int]] = {}
         for position, header in enumerate(self.headers):
             role = standard_name(header)

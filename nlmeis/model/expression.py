@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..errors import ModelError
+from ..listing import Listed
 from .graph import Node, depending_on, rewrite, walk
 from .notation import formula
 from .numpy_calls import from_numpy
@@ -92,10 +93,11 @@ class Operators:
     __rxor__ = __xor__
 
 
-class Expr(Operators, Node):
+class Expr(Operators, Node, Listed):
     """One number on each row of a table."""
 
     __slots__ = ()
+    _listed = ("amount",)
 
     def __repr__(self) -> str:
         return formula(self)

@@ -57,18 +57,14 @@ def _function(name: str) -> Callable[..., Expr]:
 
 
 exp, ln, sqrt, floor = _function("exp"), _function("log"), _function("sqrt"), _function("floor")
-log1p, expm1, lgamma, log_ndtr = (
-    _function("log1p"),
-    _function("expm1"),
-    _function("gammaln"),
-    _function("log_ndtr"),
-)
-maximum, minimum, expit, logit = (
-    _function("maximum"),
-    _function("minimum"),
-    _function("expit"),
-    _function("logit"),
-)
+log1p = _function("log1p")
+expm1 = _function("expm1")
+lgamma = _function("gammaln")
+log_ndtr = _function("log_ndtr")
+maximum = _function("maximum")
+minimum = _function("minimum")
+expit = _function("expit")
+logit = _function("logit")
 log_expit, xlogy = _function("log_expit"), _function("xlogy")
 
 

@@ -121,9 +121,8 @@ def _parameter(
         product = node.op in _PRODUCTS
         reads = {part.op for part in walk([other])}
         may_regress = not dynamic and bool(reads & _COLUMNS) and not is_relation(other, effect.value.name)
-        if product and any(
-            effect in {arg, *arg.args * ([arg.op] in _RESHAPED)} for arg in node.args
-        ):  # scales the effect
+        scales_effect = any(effect in {arg, *arg.args * ([arg.op] in _RESHAPED)} for arg in node.args)
+        if product and scales_effect:
             if may_regress:  # a random slope
                 break
             continue

@@ -29,11 +29,13 @@ def comparison(run: Run, fit: Fit, threads: int | None = None) -> str:
 
     constant, ours = -2 * fit.llf - fit.ofv, fit.exact
     try:
-        theirs = run.model.loglike(run.data, run.estimates, threads=threads, **run.options)
+        # With the fit's own table options, which the command line may have changed.
+        theirs = run.model.loglike(run.data, run.estimates, threads=threads, **fit.settings.reading)
     except ModelError as error:
         return "\n\n".join([*parts, f"NONMEM's estimates have no exact likelihood. {error}"])
     rows = {}
-    if run.reported.method.startswith(_APPROXIMATIONS):  # SAEM's and BAYES's objectives are no likelihoods
+    # The objectives of SAEM, BAYES and $LEVEL are no marginal likelihoods.
+    if run.reported.method.startswith(_APPROXIMATIONS) and not fit.spec.level:
         rows["NONMEM's OFV" + ", with its prior" * ("prior" in run.options)] = f"{run.reported.objective:.3f}"
     for label, exact in (("NONMEM's", theirs), ("these", ours)):
         rows[f"exact OFV at {label} estimates"] = f"{-2 * exact.llf - constant:.3f}"

@@ -253,9 +253,8 @@ class _Rows:
             for name, k in list(dates.items())[:1]:
                 frame["TIME"] += self._checked(k, hours(cells[k], name, options.get("LAST20")))
             opens = subject_starts(frame) | np.isin(frame.get("EVID", 0), (3, 4))
-            frame["TIME"] = (frame["TIME"] - frame["TIME"].groupby(opens.cumsum()).transform("first")).round(
-                2
-            )
+            origin = frame["TIME"].groupby(opens.cumsum()).transform("first")
+            frame["TIME"] = (frame["TIME"] - origin).round(2)
         if "II" in clocks:
             frame["II"] = frame["II"].round(2)
         return translated(frame, options.get("TRANSLATE")).reset_index(drop=True)

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ..analysis.reporting.files import refuse_existing
+from ..arguments import flag
 from ..front import Fit
 from ..model.individuals import individual_parameters
 from ..model.specification import correlation_name
@@ -73,13 +74,9 @@ def _text(fit: Fit, goal: str, header: Sequence[str], rows: Iterable[Sequence]) 
     def cell(name: str, value: object) -> str:
         if name == "OBJ":
             return f"    {value:.17G}"
-        return (
-            f"{value:13.5E}"
-            if isinstance(value, float)
-            else f" {value:<12}"
-            if name == "NAME"
-            else f"{value:>13}"
-        )
+        if name == "NAME":
+            return f" {value:<12}"
+        return f"{value:13.5E}" if isinstance(value, float) else f"{value:>13}"
 
     lines = ["".join(cell(*pair) for pair in zip(header, row, strict=True)) for row in rows]
     return "\n".join([title, "".join(f" {name:<12}" for name in header).rstrip(), *lines, ""])
@@ -137,9 +134,8 @@ def phi_text(fit: Fit, numbering: Numbering, ids: Sequence) -> str:
     pairs = [f"({j + 1},{k + 1})" for j, k in zip(*lower, strict=True)]
     omega = {pair: numbering.layout[f"OMEGA{pair}"] for pair in pairs}
     covariances = np.zeros((len(ids), len(etas), len(etas)))
-    covariances[:, *lower] = _products(
-        omega, {**numbering.others, **fit.params}
-    )  # where the data say nothing
+    # Where the data say nothing, the population's hold.
+    covariances[:, *lower] = _products(omega, {**numbering.others, **fit.params})
     for batch in fitted.posterior.batches(fitted.everyone, 2048, 0) if fit.spec.effects else ():
         for subject, effects, log_weights in zip(
             batch.subjects, batch.effects, batch.log_weights, strict=True
@@ -183,7 +179,7 @@ def check_targets(
             raise FileExistsError(
                 errno.EEXIST, "NONMEM's own files are never replaced. Use another folder", str(path)
             )
-    refuse_existing([] if overwrite else paths, remedy)
+    refuse_existing([] if flag("overwrite", overwrite) else paths, remedy)
 
 
 def write_texts(folder: Path, texts: Mapping[str, str]) -> None:
@@ -230,7 +226,7 @@ def write_nonmem(fit: Fit, path: str | PathLike, overwrite: bool = False) -> Non
     --------
     >>> nl.write_nonmem(fit, "results/run1")
     """
-    path, spec, numbering = Path(path), fit.spec, _numbering(fit)
+    path, spec, numbering = Path(path).expanduser(), fit.spec, _numbering(fit)
     check_targets(path.parent, [path.name + suffix for suffix in FIT_SUFFIXES], overwrite, "overwrite=True")
     variables = individual_parameters(spec) | spec.outputs
     rows = Rows(spec, fit.data, [x.prediction() for x in spec.distributions], variables, fit.settings.reading)

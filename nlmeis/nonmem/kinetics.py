@@ -223,10 +223,8 @@ class Kinetics:
             return self._needed(pk, *names)
 
         if self.trans in (2, 3, 4):
-            cl, v = (
-                get("CL"),
-                get(f"V{central}") if self.trans == 4 else get("V", *[f"V{central}"] * (not outer)),
-            )
+            cl = get("CL")
+            v = get(f"V{central}") if self.trans == 4 else get("V", *[f"V{central}"] * (not outer))
             pairs = [
                 (
                     get("Q" if peripherals == 1 else f"Q{n}"),
@@ -236,10 +234,8 @@ class Kinetics:
             ]
         else:
             if self.trans == 1:
-                k, out = (
-                    get("K", f"K{central}0", f"K{central}T0"),
-                    [get(f"K{central}{n}", f"K{central}T{n}") for n in outer],
-                )
+                k = get("K", f"K{central}0", f"K{central}T0")
+                out = [get(f"K{central}{n}", f"K{central}T{n}") for n in outer]
             if self.trans == 5:
                 back = [(get("AOB") * get("BETA") + get("ALPHA")) / (get("AOB") + 1)]
             else:

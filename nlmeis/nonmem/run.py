@@ -65,11 +65,9 @@ class Run(Listed):
         self.path, self.steps = path, read_steps(problem)
         self._source = source.getvalue() if isinstance(source, StringIO) else source.resolve()
         self.translation = translation = Translation(problem, dataset(problem, source), self.steps)
-        self.model, self.data, self.options = (
-            translation.model,
-            translation.final.frame.copy(),
-            translation.options,
-        )
+        self.model = translation.model
+        self.data = translation.final.frame.copy()
+        self.options = translation.options
         if isinstance(source, Path):
             from_file(self.data, source)
         self.method, self.notes = self.steps.method, list(translation.notes)
@@ -163,7 +161,8 @@ class Run(Listed):
         >>> run.write(run.model.fit(run.data, **run.options), "exact")
         """
         translation, texts = self.translation, dict[str, str]()
-        self.check_folder(Path(folder), overwrite, "overwrite=True")
+        folder = Path(folder).expanduser()
+        self.check_folder(folder, overwrite, "overwrite=True")
         if (fit is None) != self.steps.only_simulates:
             raise ModelError("write takes a fit, unless the run only simulates; then it takes None.")
         if fit is None:
@@ -182,7 +181,7 @@ class Run(Listed):
         for values in subproblems:
             for table in (table for table in translation.tables if table.name):
                 parts[table.name].append(table_text(table, values, first=not parts[table.name]))
-        write_texts(Path(folder), {name: "".join(own) for name, own in parts.items()} | texts)
+        write_texts(folder, {name: "".join(own) for name, own in parts.items()} | texts)
 
 
 def _literals(lines: list[str], indent: int) -> str:

@@ -43,10 +43,8 @@ class Sharing:
         if sizes.max() > MAX_RECORD:
             raise line.error(f"A record has more than {MAX_RECORD} observations, the limit.")
         self.rows, self.depth = normal, sizes.max() - 1
-        same, earlier = (
-            sheet.add("RECORD_BEFORE", item, lagged=True) == item,
-            sheet.unused("EARLIER_IN_RECORD"),
-        )
+        same = sheet.add("RECORD_BEFORE", item, lagged=True) == item
+        earlier = sheet.unused("EARLIER_IN_RECORD")
         sheet.compute({earlier: same * column(earlier) + normal}, lagged=True)
         sheet.compute({earlier: same * column(earlier)})
         self.earlier = column(earlier)

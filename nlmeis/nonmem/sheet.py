@@ -176,13 +176,9 @@ def _guess(node: Expr, truth: dict[Any, Any], rng: np.random.Generator) -> Any:
     """Whether a condition holds in each of 64 trials. Opposite comparisons get opposite answers."""
     if node.op in _LOGIC:
         parts = [truth[arg] for arg in node.args]
-        return (
-            ~parts[0]
-            if node.op == "not"
-            else parts[0] & parts[1]
-            if node.op == "and"
-            else parts[0] | parts[1]
-        )
+        if node.op == "not":
+            return ~parts[0]
+        return parts[0] & parts[1] if node.op == "and" else parts[0] | parts[1]
     if sorted(arg.op for arg in node.args) == ["const", "subpopulation"] and node.op in PRIMITIVES:
         met = evaluate([*node.args, node], lambda mixture: np.arange(64) % (len(mixture.args) + 1) + 1)
         return np.packbits(met[node] != 0).view(np.uint64)[0]

@@ -95,7 +95,8 @@ class Translation:
         if levels:
             self.notes.append(
                 "The etas of $LEVEL are integrated over. NONMEM's objective function with $LEVEL is another "
-                "quantity, so compare the estimates and not the OFVs."
+                "quantity, so compare the estimates and not the OFVs. By default its standard errors of the "
+                "thetas also leave out the level's variance, and ours do not."
             )
         self.parameters = Parameters(thetas, omega, sigma, self.abbreviations, code, levels, self.alone)
 
@@ -201,10 +202,8 @@ class Translation:
         for label in read_labels(self.problem):
             own = label.name == "L2" or (self.alone and label.name == "ID" and label.given == "L1")
             if own and not label.dropped and not found([readouts["F_FLAG"]], "param", "effect", "state"):
-                item, normal = (
-                    column(self.labels[label.synonym]),
-                    make("and", self._scored(), readouts["F_FLAG"] == 0),
-                )
+                item = column(self.labels[label.synonym])
+                normal = make("and", self._scored(), readouts["F_FLAG"] == 0)
                 return Sharing(self.sheet, item, normal, readouts["Y"], self.parameters, label.line)
         return None
 

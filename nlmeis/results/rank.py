@@ -1,4 +1,8 @@
-"""How many combinations of the unidentified parameters leave the likelihood as it is."""
+"""How many combinations of the unidentified parameters leave the likelihood as it is.
+
+The estimator's flat directions cannot serve: they include those that the data merely inform too little, as
+when an Emax runs off, and such parameters count in AIC and in a test's degrees of freedom.
+"""
 
 from collections.abc import Callable
 

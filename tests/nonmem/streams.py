@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from nlmeis.nonmem import read_nonmem
+from nlmeis import read_nonmem
 
 INITIALS = "$THETA 1.5 0.4 2.5\n$OMEGA 0.2\n$SIGMA 0.3"
 ROWS = pd.DataFrame(

@@ -6,7 +6,8 @@ import pytest
 from nonmem.streams import INITIALS, ROWS, from_script, pred
 
 import nlmeis as nl
-from nlmeis.nonmem import read_dataset, read_nonmem
+from nlmeis import read_nonmem
+from nlmeis.nonmem import read_dataset
 
 
 def rows(text, labels="ID TIME DV", options=""):

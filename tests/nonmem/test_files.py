@@ -9,8 +9,9 @@ from nonmem.streams import ROWS, read
 from scipy import stats
 
 import nlmeis as nl
+from nlmeis import read_nonmem, write_nonmem
 from nlmeis.cli import main
-from nlmeis.nonmem import read_nonmem, write_nonmem
+from nlmeis.nonmem.comparison import comparison
 
 RNG = np.random.default_rng(1)
 TABLE = pd.DataFrame({"ID": np.repeat(np.arange(11, 23), 4), "X": np.tile(np.arange(4), 12)})
@@ -110,7 +111,8 @@ def test_the_command_fits_a_run_beside_nonmems_result_and_never_replaces_that(ca
     for _, rows in TABLE[1:].groupby("ID"):
         x = rows["X"].to_numpy()
         exact -= 2 * stats.multivariate_normal(2 + x, 1 + np.outer(x, x) + np.eye(len(x))).logpdf(rows["DV"])
-    assert float(line.split()[-1]) == pytest.approx(exact - 47 * np.log(2 * np.pi), abs=0.3)
+    error = float(output.partition("its Monte Carlo error")[2].split()[0])
+    assert abs(float(line.split()[-1]) - exact + 47 * np.log(2 * np.pi)) < 4 * error < 0.3
 
     Path("copy").mkdir()
     Path("copy/run1.ext").write_text(theirs)
@@ -156,3 +158,18 @@ def test_any_fit_is_written_with_its_doses_effects_and_individual_parameters():
     assert list(final[["OMEGA(2,1)", "OMEGA(3,3)", "OMEGA(4,3)", "OMEGA(4,4)"]]) == [0.045, 0.01, 0, 0.01]
     with pytest.raises(FileExistsError):
         write_nonmem(fit, "out/a")
+    with pytest.raises(nl.ModelError, match="True or False"):
+        write_nonmem(fit, "out/a", overwrite="no")
+
+
+def test_nonmems_estimates_are_judged_on_the_table_as_the_fit_read_it():
+    doses = pd.DataFrame(
+        {"ID": 1, "TIME": [0, 6], "AMT": [10, 0], "II": [6, 0], "ADDL": [1, 0], "DV": [0, 4]}
+    )
+    Path("run1.ext").write_text(
+        "TABLE NO. 1: First Order: Problem=1\n ITERATION THETA1 OMEGA(1,1) OBJ\n -1000000000 0.2 1 9\n"
+    )
+    run = read("$SUB ADVAN1\n$PK\nK=THETA(1)\n$ERROR\nY=F+ETA(1)\n$THETA 0.1\n$OMEGA 1\n$EST", doses)
+    fit = run.model.evaluate(run.data, run.estimates, **run.options | {"ties": "trough"})
+    (line,) = [line for line in comparison(run, fit).splitlines() if line.startswith("exact OFV at NONMEM's")]
+    assert float(line.split()[-1]) == pytest.approx((4 - 10 * np.exp(-1.2)) ** 2, abs=1e-3)

@@ -221,7 +221,7 @@ def test_the_method_is_that_of_the_last_step(steps, method, estimates):
 def test_a_later_problem_takes_the_code_of_the_first():
     later = "$EST\n$PROBLEM 2\n$THETA 7 1 1\n$OMEGA 1\n$SIGMA 1\n$EST\n$PROBLEM 3\n$MSFI a.msf\n$TABLE ID"
     assert pred("Y=THETA(1)+ETA(1)+EPS(1)", more=later).model.params["THETA1"] == 7
-    assert [nl.nonmem.read_nonmem("run1.mod", problem=k).model.params["THETA1"] for k in (1, 3)] == [1.5, 7]
+    assert [nl.read_nonmem("run1.mod", problem=k).model.params["THETA1"] for k in (1, 3)] == [1.5, 7]
 
 
 NEW = """$PRIOR NWPRI

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from nonmem.streams import INITIALS, ROWS, from_script, pred, read
 
 import nlmeis as nl
-from nlmeis.nonmem import read_nonmem
+from nlmeis import read_nonmem
 
 Y = "Y=THETA(1)+ETA(1)+EPS(1)"
 PK = "$SUB ADVAN1\n$PK\nK=THETA(1)*EXP(ETA(1))\n{}\n$ERROR\nY=F+EPS(1)\n" + INITIALS

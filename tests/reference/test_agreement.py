@@ -29,13 +29,13 @@ SLOW = (
 @pytest.mark.parametrize("name", [name for name in reference_cases.NAMES if name not in UNTABLED])
 @pytest.mark.long
 def test_predictions(name, form):
-    assert agreement.prediction_error(name, form) < 1e-3
+    assert agreement.prediction_error(name, form) < 2e-4  # the tables have five digits
 
 
 @pytest.mark.parametrize("name", APPROXIMATED)
 def test_objective_at_their_estimates(name):
     _, difference = agreement.objective_difference(reference_cases.load(name))
-    assert abs(difference) < (0.05 if name in CLOSEST else 0.1)
+    assert abs(difference) < (0.1 if name == "m3_censoring" else 0.005)  # see the next test
 
 
 def test_censored_laplace_objective_subject_by_subject():
@@ -50,7 +50,7 @@ def test_censored_laplace_objective_subject_by_subject():
 @pytest.mark.parametrize("name", ["ss_lag_iov", "time_to_event", "dosing_lag_reset"])
 def test_objective_as_odes(name):
     _, difference = agreement.objective_difference(reference_cases.load(name, as_odes=True))
-    assert abs(difference) < 0.1
+    assert abs(difference) < 0.02
 
 
 @pytest.mark.parametrize("name", CLOSEST)

@@ -21,9 +21,11 @@ from ..predicting.published import published
 Outputs = Mapping[str, Operand] | None
 
 
-def _check(reading: dict[str, Any]) -> None:
-    """A prior may come with the other options of a fit."""
-    Reading(**{name: value for name, value in reading.items() if name != "prior"})
+def _table_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Checked, and without the prior that may come with a fit's or a run's options."""
+    reading = {name: value for name, value in options.items() if name != "prior"}
+    Reading(**reading)
+    return reading
 
 
 class ModelPredictions(Described):
@@ -68,7 +70,7 @@ class ModelPredictions(Described):
         >>> table["PRED"].round(2).tolist()
         [1.67]
         """
-        _check(reading)
+        reading = _table_options(reading)
         known = published(self.spec, data, params, None, given=given, threads=threads, **reading)
         if given is None and outputs is None:
             design = known.design_for(data, list(self.spec.outputs.values()), "typical", **reading)
@@ -135,7 +137,7 @@ class ModelPredictions(Described):
         >>> len(trials) == 10 * len(data)
         True
         """
-        _check(reading)
+        reading = _table_options(reading)
         options = {"given": given, "threads": threads, "client": client, "progress": progress, **reading}
         known = published(self.spec, data, params, uncertainty, **options)
         options |= {"rule": rule, "visits": visits, "lloq": lloq, "uloq": uloq, "events": events}

@@ -45,13 +45,8 @@ def of_table(
     for header in (headers[name] for name in ("CMT", "DVID") if name in headers):
         values = fitted.covariate(header).iloc[fitted.scored]
         if values.nunique() > 1:
-            kinds, column = (
-                {
-                    _plain(key): fitted.scored[rows]
-                    for key, rows in values.groupby(values, dropna=False).indices.items()
-                },
-                header,
-            )
+            column, groups = header, values.groupby(values, dropna=False).indices
+            kinds = {_plain(key): fitted.scored[rows] for key, rows in groups.items()}
     if endpoint is not None and endpoint not in kinds:
         raise ModelError(f"No observation has the endpoint {endpoint!r}. The endpoints are: {list(kinds)}.")
     if len(kinds) > _MOST_ENDPOINTS and endpoint is None:
@@ -116,10 +111,8 @@ def observations(
             np.diff(events.time[rows]) < 0
         )
         stretch = np.append(0, np.cumsum(ends))
-        own, position = (
-            [(k, panel) for (name, k), panel in zip(shown, axes, strict=True) if name is key],
-            positions(fitted, rows, "PRED_data" if x == "PRED" else x),
-        )
+        own = [(k, panel) for (name, k), panel in zip(shown, axes, strict=True) if name is key]
+        position = positions(fitted, rows, "PRED_data" if x == "PRED" else x)
         logged = spans_decades(events.dv[rows]) if log is None else log
         for k, panel in own:
             inside = stratum[rows] == k

@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from ...listing import Listed
 from ..expression import ONE, Expr, call, expression
 from ..functions import (
     UNDEFINED,
@@ -47,8 +48,10 @@ class Censoring(IntEnum):
     TRUNCATED = 5  # equal to DV, given that it is on DV's side of LIMIT
 
 
-class Distribution:
+class Distribution(Listed):
     """The base of the distributions. `arguments` holds every expression that one depends on."""
+
+    _listed = ()
 
     arguments: dict[str, Expr]
     support: ClassVar[str] = "a finite number"

@@ -276,9 +276,8 @@ class Ordinal(Categories):
 
     def information(self) -> Information:
         own, above = map(bounded, self._cuts())
-        gap = expm1(
-            minimum(above - own, -1e-100)
-        )  # the chance between two cuts also bends with their distance
+        # The chance between two cuts also bends with their distance.
+        gap = expm1(minimum(above - own, -1e-100))
         return [*((cut, expit(cut) * expit(-cut)) for cut in (own, above)), (own - above, (1 + gap) / gap**2)]
 
     def requirements(self, values: Arrays) -> Requirements:
