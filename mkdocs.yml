@@ -1,5 +1,6 @@
 site_name: nlmeis
 theme: readthedocs
+exclude_docs: images/draw.py
 validation:
   omitted_files: warn
   anchors: warn
