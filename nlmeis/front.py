@@ -28,6 +28,7 @@ from .model.expression import Expr, Operand
 from .model.methods import Table, Values
 from .model.specification import Specification
 from .planning.calls import Planning
+from .planning.fitted import FitPlanning
 from .posterior.sample import FEWEST_DRAWS, MOST_DRAWS, sample
 from .priors import read_prior, weak_prior
 from .priors.drawing import proper
@@ -87,7 +88,7 @@ class _OfModel:
         return Model.of(self.spec)
 
 
-class Fit(_OfModel, Building, FitUses, Inference, Publication, Results):
+class Fit(_OfModel, Building, FitUses, FitPlanning, Inference, Publication, Results):
     """A fitted model: the result of `model.fit`, `model.evaluate` or `nl.load`.
 
     Attributes

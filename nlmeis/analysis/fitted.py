@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from ..arguments import probability
 from ..binding.design import Design
@@ -14,6 +13,7 @@ from ..binding.needs import Reads
 from ..data import NewTable, Reading, cells
 from ..data.names import suggestion
 from ..data.reading import TIES
+from ..data.rows import latest
 from ..errors import DataError, ModelError
 from ..estimation.conditionals import Conditionals, subject_place
 from ..estimation.estimate import Problem
@@ -27,7 +27,8 @@ from ..results.results import Results
 from ..sampling.streams import stream
 from ..simulation.designs import only
 from ..simulation.predictor import typical_classes
-from ..simulation.simulate import Simulator
+from ..simulation.running import Running
+from ..simulation.simulate import Drawn, Simulator
 
 _NUMBERS = 4_000_000  # simulated values held at once
 _MODEL_PARTS = ("param", "effect", "state", "concentration", "subpopulation")
@@ -44,12 +45,11 @@ class Fitted:
         self.fit, self.spec, self.values, self._data = fit, fit.spec, fit.estimate.values, data
         self.threads = thread_count(fit.threads)
 
-    @property
-    def client(self) -> Any:
-        return self.where()[1]
-
     def where(self, threads: int | None = None, client: Any = None) -> tuple[int | None, Any]:
         return self.fit.where(threads, client)
+
+    def running(self, threads: int | None = None, client: Any = None, progress: bool = True) -> Running:
+        return Running.of(*self.where(threads, client), progress)
 
     def given(self, data: Any, **reading: Any) -> "Fitted":
         """The same model, conditioned on the observations in `data`."""
@@ -67,13 +67,10 @@ class Fitted:
     @cached_property
     def problem(self) -> Problem:
         # Whatever found the estimates, the default sampler is the one that describes the subjects best.
-        table, reading = (None, {}) if self._data is None else self._new(self._data, self._reading)
-        default: dict[str, Any] = {
+        table, reading = (None, {}) if self._data is None else self.new_table(self._data, self._reading)
+        default: dict[str, Any] = dict.fromkeys(["proposal", "draws", "tol"]) | {
             "method": "is",
-            "proposal": None,
             "scheme": "N3",
-            "draws": None,
-            "tol": None,
         }
         return self.fit.problem(table, **default | reading)
 
@@ -81,10 +78,10 @@ class Fitted:
     def design(self) -> Design:
         if self._data is None:
             return self.problem.design
-        table, reading = self._new(self._data, self._reading)
+        table, reading = self.new_table(self._data, self._reading)
         return Design(self.spec, table, True, **reading)
 
-    def _new(self, data: Any, changes: dict[str, Any]) -> tuple[NewTable, dict[str, Any]]:
+    def new_table(self, data: Any, changes: dict[str, Any]) -> tuple[NewTable, dict[str, Any]]:
         """Another table, and the fit's table options with these changes. Headers add to the fit's."""
         own = self.fit.settings.reading
         for name in changes.keys() - own.keys():
@@ -151,8 +148,8 @@ class Fitted:
         events = self.design.events
         marked = events.dose | events.reset
         marked[events.start[:-1]] = True
-        latest = np.maximum.accumulate(np.where(marked, np.arange(len(marked)), 0))
-        return np.where(events.dose[latest], events.time - events.time[latest], np.nan)
+        last = latest(marked)
+        return np.where(events.dose[last], events.time - events.time[last], np.nan)
 
     @cached_property
     def repeats_doses(self) -> bool:
@@ -178,29 +175,25 @@ class Fitted:
             column = column.groupby(stretch).ffill().groupby(stretch).bfill()
         return column
 
-    def subject_batches(self, replicates: int, seed: int) -> Iterator[np.ndarray]:
+    def subject_batches(self, replicates: int, seed: int, running: Running) -> Iterator[np.ndarray]:
         """Simulated DV (scored rows, replicates), for one run of subjects after another."""
         design = self.design
         load = design.events.start[1:] * replicates // _NUMBERS
         runs = np.split(self.everyone, np.flatnonzero(np.diff(load)) + 1)
-        for subjects in tqdm(runs, "simulating", delay=2, leave=False):
+        for subjects in running.bar("subjects", runs):
             part = design if len(subjects) == len(self.everyone) else only(design, subjects)
             if part.events.scored.any():
                 simulator = self.simulator if part is design else Simulator(part, redraw=True)
-                yield simulator(self.values, replicates, stream(seed, "subjects"), self.threads, self.client)
+                yield simulator.draw(self.values, replicates, stream(seed, "subjects"), running).dv
 
-    def batch_sizes(self, replicates: int, seed: int) -> Iterator[tuple[int, int]]:
-        """Numbers of replicates of the whole study that fit in memory together, each with its seed."""
+    def replicate_batches(
+        self, simulator: Simulator, replicates: int, seed: int, running: Running, exact: bool = False
+    ) -> Iterator[tuple[Drawn, int]]:
+        """Replicates of the whole study, as many at a time as fit in memory; and each batch's seed."""
         most = max(_NUMBERS // len(self.design.events.time) // WIDTH, 1) * WIDTH
-        for first in range(0, replicates, most):
-            yield min(most, replicates - first), stream(seed, "replicates", first)
-
-    def replicate_batches(self, replicates: int, seed: int) -> Iterator[np.ndarray]:
-        """Simulated DV (scored rows, some of the replicates)."""
-        with tqdm(total=replicates, desc="simulating", delay=2, leave=False) as bar:
-            for count, key in self.batch_sizes(replicates, seed):
-                yield self.simulator(self.drawn(count, key), count, key, self.threads, self.client)
-                bar.update(count)
+        for first in running.bar("replicates", range(0, replicates, most), unit=" batches"):
+            count, key = min(most, replicates - first), stream(seed, "replicates", first)
+            yield simulator.draw(self.drawn(count, key), count, key, running, exact), key
 
     def design_for(
         self, data: Any, expressions: Sequence[Expr], reads: Reads = "all", **changes: Any
@@ -209,7 +202,7 @@ class Fitted:
         data = self._data if data is None else data
         if data is None and not changes:
             return Design(self.spec, self.fit.data, False, expressions, reads, **self.fit.settings.reading)
-        table, reading = self._new(self.fit.data if data is None else data, changes)
+        table, reading = self.new_table(self.fit.data if data is None else data, changes)
         return Design(self.spec, table, False, expressions, reads, **reading)
 
     def checked(self, expressions: Mapping[str, Any] | None) -> dict[str, Expr]:

@@ -119,3 +119,8 @@ class Events:
     dose_amount: Floats
 
     notes: dict[str, int]  # what was skipped or filled in, and how often; no zero counts
+
+    @property
+    def is_row(self) -> Mask:
+        """The events that are rows of the table, and not implied by one."""
+        return self.origin == np.arange(len(self.row))

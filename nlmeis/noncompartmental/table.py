@@ -1,18 +1,16 @@
 """The noncompartmental table, with a note wherever a number needs one."""
 
 from collections.abc import Sequence
-from dataclasses import fields
-from inspect import signature
+from functools import partial
 from math import inf, isnan
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from tqdm import tqdm
 
-from ..arguments import one_of
-from ..data import Reading
-from ..data.names import suggestion
+from ..arguments import flag, one_of
 from ..errors import DataError, ModelError
 from .curves import Slope, areas, back_to_zero, terminal_slope, until
 from .profiles import Profile, Profiles
@@ -22,10 +20,8 @@ _COLUMNS = """
     CL VZ MRT N N_CENSORED RELIABLE NOTES
 """
 _LEAST_R2, _LEAST_SPAN, _MOST_EXTRAPOLATED = 0.8, 2.0, 20.0  # adjusted; in half-lives; in percent
-_CARRIED, _WASHOUT = (
-    0.05,
-    5.0,
-)  # earlier doses count for nothing below this share of CMAX, or after these half-lives
+# Earlier doses count for nothing below this share of CMAX, or after these half-lives.
+_CARRIED, _WASHOUT = 0.05, 5.0
 
 
 def nca(
@@ -36,6 +32,7 @@ def nca(
     endpoint: Any = None,
     route: str | None = None,
     window: tuple[float, float] | None = None,
+    progress: bool = True,
     **reading: Any,
 ) -> pd.DataFrame:
     """Noncompartmental analysis of observed or simulated concentrations.
@@ -53,6 +50,8 @@ def nca(
         Of the doses that are no infusions. It is needed only where the table leaves it open.
     window : (start, end), optional
         Only samples between these values of TIME count.
+    progress : bool
+        Whether to show a bar after two seconds.
     **reading
         The options of `fit` that say what the table means, such as `columns`.
 
@@ -68,11 +67,6 @@ def nca(
     >>> float(nl.nca(nl.datasets.load("theophylline"))["AUCLAST"][0].round(2))
     147.23
     """
-    known = [field.name for field in fields(Reading)]
-    for name in reading.keys() - known:
-        raise ModelError(
-            f"nca() has no option {name!r}.{suggestion(name, [*known, *signature(nca).parameters])}"
-        )
     one_of("method", method, ("log", "linear"))
     one_of("route", route, (None, "bolus", "extravascular"))
     if not isinstance(by, str | list | tuple):
@@ -83,9 +77,15 @@ def nca(
         raise ModelError(f"window takes a start and a later end, not {window!r}.")
 
     profiles = Profiles(data, [by] if isinstance(by, str) else list(by), endpoint, window, reading)
-    every = list(profiles)
+    bar = partial(
+        tqdm, total=len(profiles.labels), delay=2, leave=False, disable=not flag("progress", progress)
+    )
+    every = list(bar(profiles, "profiles"))
     routes = _routes(profiles, every, route)
-    rows = [_analysed(profile, own, method == "log") for profile, own in zip(every, routes, strict=True)]
+    rows = [
+        _analysed(profile, own, method == "log")
+        for profile, own in bar(zip(every, routes, strict=True), "areas")
+    ]
     found = pd.DataFrame(rows, columns=_COLUMNS.split())
     labels = profiles.labels.rename(columns=lambda name: f"{name}_data" if name in found else name)
     return pd.concat([labels, found], axis=1)

@@ -19,8 +19,8 @@ from ..model.distributions import LogDensity, LogNormal, Normal
 from ..model.expression import ZERO, Expr
 from ..model.functions import UNDEFINED
 from ..model.specification import Specification
+from ..simulation.limits import MAX_ROWS
 from ..simulation.predictor import Predictor, class_probabilities
-from ..simulation.simulate import MAX_ROWS
 from .algebra import found, make, substitute
 from .interpreter import kept
 from .translation import Translation
@@ -130,7 +130,7 @@ class Values:
     @cached_property
     def _simulated(self) -> dict[str, np.ndarray]:
         assert self.fit
-        return self.fit._diagnostics
+        return self.fit._diagnostics()
 
     @cached_property
     def _residuals(self) -> dict[str, np.ndarray]:

@@ -1,22 +1,19 @@
 """The calls of a model that design a study."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields
-from inspect import signature
 from math import inf
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from ..arguments import flag, one_of, probability, whole_number
+from ..analysis.inferring.uncertainty import warn_of_initial_values
+from ..arguments import one_of, probability, whole_number
 from ..binding.counting import counted_as_in
 from ..data import Reading
-from ..data.names import suggestion
 from ..errors import ModelError
-from ..kernels.threads import thread_count
-from ..model.specification import Specification
+from ..model.methods import Described, Values
 from ..simulation.replicates import Limit
+from ..simulation.running import Running
 from .expected import METHODS, TOL, exact_information, first_order_information, prior_information
 from .information import Information
 from .optimal import OptimalTimes, optimal_times
@@ -24,23 +21,16 @@ from .power import Power, power
 from .protocol import GroupSize, Protocol, Recording
 from .visits import Visits, window_columns
 
-Values: TypeAlias = Mapping[str, float] | pd.Series | None
 _MOST_SUBJECTS, _MOST_REPLICATES = 10**6, 10**5
 
 
-class Planning:
-    """A part of `Model`."""
-
-    spec: Specification
-
-    def _protocol(self, call: str, given: Mapping[str, Any], apart: tuple[str, ...] = ()) -> Protocol:
+class Planning(Described):
+    def _protocol(self, given: Mapping[str, Any], apart: tuple[str, ...] = ()) -> Protocol:
         """From the arguments that the calls share."""
-        known = [field.name for field in fields(Reading)]
-        for name in given["reading"].keys() - known:
-            hint = suggestion(name, [*known, *signature(getattr(self, call)).parameters])
-            raise ModelError(f"Model.{call}() has no option {name!r}.{hint}")
+        Reading(**given["reading"])
+        warn_of_initial_values(self.spec, given["params"])
         recording, values = (
-            Recording(*(given[name] for name in Recording._fields)),
+            Recording(given["lloq"], given["uloq"], given["events"]),
             self.spec.values(given["params"]),
         )
         return Protocol(
@@ -71,8 +61,8 @@ class Planning:
         ----------
         data : DataFrame or path
             The planned doses and observations. DV is not needed.
-        params : dict or Series, optional
-            The true values; by default the initial ones.
+        params : dict or Series
+            The true values, such as `fit.params`, or `model.params` for the initial ones.
         method : "is" or "fo"
             Exact, from simulated subjects; or the block-diagonal linearization, for normal observations.
         group_size : number, column or dict by ID
@@ -94,15 +84,15 @@ class Planning:
         Examples
         --------
         >>> plan = pd.DataFrame({"ID": 1, "TIME": [0, 0.5, 2, 8, 24], "AMT": [320, 0, 0, 0, 0]})
-        >>> rse = fit.model.information(plan, fit.params, group_size=40).rse
+        >>> rse = model.information(plan, fit.params, group_size=40).rse
         """
         one_of("method", method, METHODS)
-        seed, threads, progress = _running(seed, threads, progress)
-        protocol = self._protocol("information", locals())
+        seed, running = whole_number("seed", seed, -inf), Running.of(threads, client, progress)
+        protocol = self._protocol(locals())
         tol, known = probability("tol", tol), prior_information(protocol, prior)
         if method == "fo":
-            return first_order_information(protocol, known, threads)
-        return exact_information(protocol, known, tol, seed, threads, client, progress)
+            return first_order_information(protocol, known, running.threads)
+        return exact_information(protocol, known, tol, seed, running)
 
     def optimize_times(
         self,
@@ -155,15 +145,15 @@ class Planning:
         Examples
         --------
         >>> plan = pd.DataFrame({"ID": 1, "TIME": [0, 4, 8, 12], "AMT": [320, 0, 0, 0]})
-        >>> fit.model.optimize_times(plan, fit.params, windows=(0.25, 24), group_size=40).efficiency > 1
+        >>> model.optimize_times(plan, fit.params, windows=(0.25, 24), group_size=40).efficiency > 1
         True
         """
         one_of("method", method, METHODS)
-        seed, threads, progress = _running(seed, threads, progress)
+        seed, running = whole_number("seed", seed, -inf), Running.of(threads, client, progress)
         apart = (*window_columns(windows), *([by] if isinstance(by, str) else []))
-        protocol = self._protocol("optimize_times", locals(), apart)
+        protocol = self._protocol(locals(), apart)
         visits, known = Visits(protocol, windows, by), prior_information(protocol, prior)
-        return optimal_times(visits, by, names, spacing, method, known, seed, threads, client, progress)
+        return optimal_times(visits, by, names, spacing, method, known, seed, running)
 
     def power(
         self,
@@ -212,14 +202,14 @@ class Planning:
 
         Examples
         --------
-        >>> found = fit.model.power(fit.model.fix(ka=1.0), fit.data, fit.params, subjects=[12, 24], tol=0.05)
+        >>> found = model.power(model.fix(ka=1.0), fit.data, fit.params, subjects=[12, 24], tol=0.05)
         """
         if not isinstance(reduced, Planning):
             raise ModelError(f"power takes the reduced model first, not a {type(reduced).__name__}.")
-        seed, threads, progress = _running(seed, threads, progress)
+        seed, running = whole_number("seed", seed, -inf), Running.of(threads, client, progress)
         alpha, tol = probability("alpha", alpha), probability("tol", tol)
         replicates = whole_number("replicates", replicates, 0, _MOST_REPLICATES)
-        protocol = self._protocol("power", locals())
+        protocol = self._protocol(locals())
         if subjects is None:
             subjects = np.clip(np.ceil(protocol.sizes.sum() * 2.0 ** np.arange(-2, 3)), 2, _MOST_SUBJECTS)
         listed = subjects if isinstance(subjects, Iterable) else [subjects]
@@ -227,8 +217,4 @@ class Planning:
         if not sizes:
             raise ModelError("subjects takes at least one size.")
         null = counted_as_in(reduced.spec, data, reading, scored=False)
-        return power(protocol, null, sizes, alpha, replicates, tol, seed, threads, client, progress)
-
-
-def _running(seed: int, threads: int | None, progress: bool) -> tuple[int, int, bool]:
-    return whole_number("seed", seed, -inf), thread_count(threads), flag("progress", progress)
+        return power(protocol, null, sizes, alpha, replicates, tol, seed, running)

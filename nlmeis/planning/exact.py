@@ -5,13 +5,14 @@ has the Hessian plus score times score, so both serve as control variates. In a 
 to no error. Where second differences are noisy, as beside a lag, the regression gives them no weight.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ..errors import DataError, ModelError
 from ..sampling.streams import stream
+from ..simulation.running import Running
 from .protocol import Protocol
 from .scores import Scored, scored
 
@@ -37,9 +38,9 @@ class Sample:
     """
 
     def __init__(
-        self, protocol: Protocol, tol: float, seed: int, threads: int, client: Any, evened: float = 0.2
+        self, protocol: Protocol, tol: float, seed: int, running: Running, evened: float = 0.2
     ) -> None:
-        self._protocol, self._seed, self._where, self._evened = protocol, seed, (threads, client), evened
+        self._protocol, self._seed, self._running, self._evened = protocol, seed, running, evened
         self.draws, size = max(2.5 / tol, _FEWEST_DRAWS), len(protocol.spec.free_names)
         if size > _MOST_PARAMETERS:
             raise ModelError(
@@ -63,23 +64,22 @@ class Sample:
     def add(self, count: int) -> pd.DataFrame:
         """Simulate about so many more, and return their table."""
         protocol, seed = self._protocol, stream(self._seed, "round", len(self._rounds))
+        threads, client, _ = self._running
         if self._stratified:
-            share = (1 - self._evened) * protocol.sizes / protocol.sizes.sum() + self._evened / len(
-                protocol.sizes
-            )
+            sizes = protocol.sizes
+            share = (1 - self._evened) * sizes / sizes.sum() + self._evened / len(sizes)
             kinds = np.repeat(np.arange(len(share)), np.maximum(np.round(count * share), 2).astype(np.int64))
         else:
             kinds = protocol.shared_out(count, np.random.default_rng(seed).random())
         try:
-            table = protocol.simulated(kinds, seed, self._where[0])
-            self._rounds.append(
-                (kinds * self._stratified, scored(protocol, table, self.draws, seed, *self._where))
-            )
+            table = protocol.simulated(kinds, seed, threads)
+            found = scored(protocol, table, self.draws, seed, threads, client)
         except (DataError, ModelError) as error:
             raise ModelError(
                 "The model gives some subjects of this design values that it could not fit. Move or drop the "
                 f"observation, censor it with lloq=, or change the model. In the simulated study: {error}"
             ) from None
+        self._rounds.append((kinds * self._stratified, found))
         return table
 
     @property

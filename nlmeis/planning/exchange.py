@@ -57,9 +57,9 @@ class Space(NamedTuple):
 
 
 def exchange(
-    value: Value, planned: np.ndarray, space: Space, effort: Effort, seed: int, watch: Callable[[float], None]
+    value: Value, planned: np.ndarray, space: Space, effort: Effort, seed: int, tick: Callable[[], object]
 ) -> np.ndarray:
-    """The best design found. It is never worse than `planned`."""
+    """The best design found. It is never worse than `planned`. `tick` is called after each round."""
     rng, free = np.random.default_rng(seed), np.flatnonzero(space.lower < space.upper)
     times = np.vstack([planned, space.far(rng, np.tile(planned, (effort.starts - 1, 1)), 1)[0]])
     best, idle, width = value(times), 0, space.upper - space.lower
@@ -86,7 +86,7 @@ def exchange(
         reach = np.where(short, np.maximum(reach, 3 / space.digits), 0.01 * width)
         better = joint.max(axis=0) > best
         times[better], best[better] = together[joint.argmax(axis=0), every][better], joint.max(axis=0)[better]
-        watch(best.max())
+        tick()
 
         idle = idle + 1 if not best.max() - top > effort.enough else 0
         if idle > min(effort.starts, 3):

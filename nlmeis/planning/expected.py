@@ -1,16 +1,15 @@
 """The information of a protocol, by either method and with what was known before."""
 
-from contextlib import closing
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from ..errors import ConvergenceWarning, ModelError, warn
 from ..priors import read_prior
 from ..sampling.modes import directions, hessian_from
 from ..simulation.designs import only
+from ..simulation.running import Running
 from .exact import Sample
 from .first_order import linearized, require_linearizable
 from .information import Information
@@ -90,15 +89,13 @@ def first_order_information(protocol: Protocol, prior: np.ndarray, threads: int)
 
 
 def exact_information(
-    protocol: Protocol, prior: np.ndarray, tol: float, seed: int, threads: int, client: Any, progress: bool
+    protocol: Protocol, prior: np.ndarray, tol: float, seed: int, running: Running
 ) -> Information:
     """With as many simulated subjects as give every standard error a relative error of `tol`."""
-    sample = Sample(protocol, tol, seed, threads, client)
-    protocol.check(threads)
+    sample = Sample(protocol, tol, seed, running)
+    protocol.check(running.threads)
     wanted = sample.first
-    with closing(
-        tqdm(desc="information", unit=" subjects", delay=2.0, leave=False, disable=not progress)
-    ) as bar:
+    with running.bar("information", unit=" subjects") as bar:
         while True:
             bar.total = wanted
             while len(sample) < 0.99 * wanted:

@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from ..analysis.inferring.refitting import printed
 from ..binding.design import Design
 from ..errors import DataError, ModelError
-from ..estimation.parallel.cluster import gathered
 from ..sampling.streams import stream
+from ..simulation.running import ALONE, Running
 from .exact import Sample
 from .exchange import Effort, Space, exchange
 from .expected import TOL, exact_information, first_order_information
@@ -71,9 +70,7 @@ def optimal_times(
     method: str,
     prior: np.ndarray,
     seed: int,
-    threads: int,
-    client: Any,
-    progress: bool,
+    running: Running,
 ) -> OptimalTimes:
     protocol, table = visits.protocol, visits.table
     chosen, moves = chosen_parameters(protocol.spec.free_names, parameters), table["lower"] < table["upper"]
@@ -90,11 +87,11 @@ def optimal_times(
 
     def information(own: Protocol) -> Information:
         if method == "fo":
-            return first_order_information(own, prior, threads)
-        return exact_information(own, prior, TOL, seed, threads, client, progress)
+            return first_order_information(own, prior, running.threads)
+        return exact_information(own, prior, TOL, seed, running)
 
     before, planned = information(protocol), table["planned"].to_numpy()
-    matrices = partial(_first_order if method == "fo" else partial(_exact, seed), visits, threads, client)
+    matrices = partial(_first_order if method == "fo" else partial(_exact, seed), visits, running)
     crowding, scale = _Crowding(visits, space), np.sqrt(np.diag(before.matrix))
     scale[scale == 0] = 1.0
 
@@ -108,8 +105,8 @@ def optimal_times(
     rows = np.diff(protocol.start)[protocol.first].sum() * moves.sum()
     starts = int(np.clip(_ROWS_OF_ALL_STARTS // rows, 2, _FIRST_ORDER.starts))
     effort = _FIRST_ORDER._replace(starts=starts) if method == "fo" else _EXACT
-    with tqdm(desc="optimizing", unit=" rounds", delay=2.0, leave=False, disable=not progress) as bar:
-        times = exchange(value, planned, space, effort, stream(seed, "exchange"), lambda _: bar.update())
+    with running.bar("optimizing", unit=" rounds") as bar:
+        times = exchange(value, planned, space, effort, stream(seed, "exchange"), bar.update)
     if crowding(times[None]).any():
         raise ModelError(f"No times were found within the windows that are spacing={spacing:g} apart.")
 
@@ -151,7 +148,7 @@ def _criterion(matrices: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     return found
 
 
-def _first_order(visits: Visits, threads: int, client: Any, times: np.ndarray) -> np.ndarray:
+def _first_order(visits: Visits, running: Running, times: np.ndarray) -> np.ndarray:
     """Each design's matrix. A kind of subject is evaluated once for each distinct set of its own times."""
     protocol, size = visits.protocol, len(visits.protocol.spec.free_names)
     distinct = [np.unique(times[:, own], True, True, axis=0)[1:] for own in visits.of_kinds]
@@ -160,8 +157,8 @@ def _first_order(visits: Visits, threads: int, client: Any, times: np.ndarray) -
     uses += (np.cumsum(counts) - counts)[:, None]
     load = np.cumsum(np.diff(protocol.start)[protocol.first[kinds]] + size**2 / 50) // _ROWS_AT_ONCE
     parts = np.split(np.arange(len(kinds)), np.flatnonzero(np.diff(load)) + 1)
-    piece = partial(_first_order_piece, visits, kinds, times, designs, uses, threads)
-    return sum(gathered(piece, parts, client, threads), np.zeros((len(times), size, size)))
+    piece = partial(_first_order_piece, visits, kinds, times, designs, uses, running.threads)
+    return sum(running.map(piece, parts, "designs"), np.zeros((len(times), size, size)))
 
 
 def _first_order_piece(
@@ -184,12 +181,12 @@ def _first_order_piece(
     return total
 
 
-def _exact(seed: int, visits: Visits, threads: int, client: Any, times: np.ndarray) -> np.ndarray:
-    return np.array(gathered(partial(_exact_one, visits, stream(seed, "search")), times, client, threads))
+def _exact(seed: int, visits: Visits, running: Running, times: np.ndarray) -> np.ndarray:
+    return np.array(running.map(partial(_exact_one, visits, stream(seed, "search")), times, "designs"))
 
 
 def _exact_one(visits: Visits, seed: int, times: np.ndarray) -> np.ndarray:
-    sample = Sample(visits.moved(times), _SEARCH_TOL, seed, 1, None)
+    sample = Sample(visits.moved(times), _SEARCH_TOL, seed, ALONE)
     try:
         sample.add(sample.first)
     except ModelError:  # at these times, the model gives values that it could not fit

@@ -20,11 +20,11 @@ from ..analysis.inferring.refitting import printed, refit, require_maximum
 from ..arguments import probability
 from ..errors import ConvergenceWarning, DataError, ModelError, warn
 from ..estimation.estimate import Problem
-from ..estimation.parallel.cluster import gathered
 from ..estimation.settings import Settings
 from ..model.specification import Specification
 from ..results.results import Results
 from ..sampling.streams import stream
+from ..simulation.running import Running
 from .exact import Sample
 from .protocol import Protocol
 
@@ -122,12 +122,11 @@ def power(
     replicates: int,
     tol: float,
     seed: int,
-    threads: int,
-    client: Any,
-    progress: bool,
+    running: Running,
 ) -> Power:
     if len(reduced.free_names) >= len(protocol.spec.free_names):
         raise ModelError("The full model must estimate more parameters: call full.power(reduced, data).")
+    threads, client, progress = running
     protocol.check(threads)
     true, n = dict(zip(protocol.spec.names, protocol.values, strict=True)), np.array(sizes)
     start = np.array(
@@ -145,7 +144,7 @@ def power(
         )
 
     while True:
-        sample = Sample(protocol, tol, stream(seed, "power", count), threads, client, evened=0.0)
+        sample = Sample(protocol, tol, stream(seed, "power", count), running, evened=0.0)
         table = sample.add(count := count or sample.first)
         null = estimated(reduced, table, start, True)
         require_maximum(null, "Power", "the reduced model's fit of a large simulated study")
@@ -170,7 +169,7 @@ def power(
     if replicates:
         trials = [(size, stream(seed, "trial", size, k)) for size in sizes for k in range(replicates)]
         trial = partial(_statistic, protocol, reduced, start, settings)
-        statistics = np.reshape(gathered(trial, trials, client, threads, "trials" * progress), (len(n), -1))
+        statistics = np.reshape(running.map(trial, trials, "trials"), (len(n), -1))
         found["simulated"] = share = (statistics > curve.critical).mean(axis=1)
         # Two more of each outcome keep the error from vanishing where all trials agree (Agresti and Coull).
         share = (share * replicates + 2) / (replicates + 4)
@@ -199,10 +198,8 @@ def _statistic(
     settings = replace(settings, seed=seed)
     try:
         table = protocol.simulated(protocol.shared_out(size, np.random.default_rng(seed).random()), seed, 1)
-        full, null = (
-            refit(protocol.spec, table, settings, protocol.values),
-            refit(reduced, table, settings, start),
-        )
+        full = refit(protocol.spec, table, settings, protocol.values)
+        null = refit(reduced, table, settings, start)
     except (DataError, ModelError):
         return np.nan
     return 2 * (full.llf - null.llf) if full.converged and null.converged else np.nan

@@ -21,6 +21,7 @@ from ..model.distributions import Continuous, TimeToEvent
 from ..model.specification import Specification
 from ..simulation.people import Population
 from ..simulation.replicates import Limit, refuse_unexplained_limit
+from ..simulation.running import Running
 from ..simulation.tables import simulate
 
 GroupSize: TypeAlias = float | str | Mapping[Any, float] | pd.Series
@@ -82,12 +83,12 @@ class Protocol:
         self.sizes = np.bincount(self.kind, _group_sizes(design, group_size))
         self.first = np.unique(self.kind, return_index=True)[1]  # the subject that stands for each kind
         # The events that are rows of the table, and where each subject's start among them.
-        self.listed = np.flatnonzero(events.origin == np.arange(len(events.row)))
+        self.listed = np.flatnonzero(events.is_row)
         self.start = np.searchsorted(design.subject[self.listed], np.arange(len(events.ids) + 1))
 
     def like(self, data: pd.DataFrame) -> "Protocol":
         """Another table of the same subjects, with the same options."""
-        return Protocol(self.spec, data, self.values, *self._given)
+        return Protocol(self.spec, self.design.new(data), self.values, *self._given)
 
     def with_frame(self, frame: pd.DataFrame, order: np.ndarray) -> Self:
         """With other cells in the table, and each subject's `listed` events in another order."""
@@ -113,14 +114,12 @@ class Protocol:
 
     def check(self, threads: int) -> None:
         """Raise what simulating would, while the message can still name a row of the user's table."""
-        self._simulate(self.frame, self.design.reading, 0, threads)
+        self._simulate(self.design.new(self.frame), self.design.reading, 0, threads)
 
-    def _simulate(
-        self, table: pd.DataFrame, reading: Mapping[str, Any], seed: int, threads: int
-    ) -> pd.DataFrame:
+    def _simulate(self, table: Any, reading: Mapping[str, Any], seed: int, threads: int) -> pd.DataFrame:
         design_for = partial(Design, self.spec, table, False, **reading)
         people = partial(Population, values=self.values, replicates=1, seed=seed)
-        return simulate(self.spec, design_for, people, 1, threads, **self.recording._asdict())
+        return simulate(self.spec, design_for, people, 1, Running(threads), **self.recording._asdict())
 
     def shared_out(self, count: int, offset: float = 0.5) -> np.ndarray:
         """The kinds of `count` subjects, in proportion to `sizes`. An `offset` below 1 settles the rest."""

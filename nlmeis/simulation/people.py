@@ -11,9 +11,8 @@ from ..binding.design import Design
 from ..errors import ModelError
 from ..sampling.streams import branch, stream
 from .chances import chances, of_people, subject_keys
-from .hazards import People
-from .predictor import class_probabilities
-from .terminal import History
+from .events.terminal import History
+from .predictor import People, class_probabilities
 
 T = TypeVar("T")
 _REDRAWS = 40

@@ -1,6 +1,7 @@
 """Any expressions of a model, on the rows of a table, at given parameters and effects."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,15 @@ from ..kernels.runner import Runner
 from ..kernels.threads import in_threads, pieces
 from ..model.expression import Expr, walk
 from ..model.functions import UNDEFINED
+
+
+class People(NamedTuple):
+    """Subjects at given parameters and effects, as `Predictor` takes them."""
+
+    values: np.ndarray
+    subjects: np.ndarray
+    effects: np.ndarray
+    classes: np.ndarray
 
 
 class Predictor:
@@ -65,12 +75,8 @@ class Predictor:
         return np.concatenate(in_threads(piece, pieces(runner.cost[subjects] * lanes, memory), threads))
 
     def typical(self, values: np.ndarray, threads: int) -> np.ndarray:
-        """The expressions (rows, expressions) for effects of 0, in the `typical_classes`."""
-        design = self.design
-        effects = np.zeros((len(design.events.ids), design.effect_counts.max(), 1))
-        return self(values, np.arange(len(effects)), effects, typical_classes(design, values), threads)[
-            ..., 0
-        ]
+        """The expressions (rows, expressions) of the `typical_people`."""
+        return self(*typical_people(self.design, values), threads)[..., 0]
 
 
 def row_predictor(design: Design, expressions: Sequence[Expr]) -> Predictor:
@@ -79,6 +85,12 @@ def row_predictor(design: Design, expressions: Sequence[Expr]) -> Predictor:
     predictions = [*(distribution.prediction() for distribution in design.spec.distributions), UNDEFINED]
     case = np.where(design.events.reported, design.events.endpoint % len(predictions), -1)
     return Predictor(design, [[prediction, *expressions] for prediction in predictions], case)
+
+
+def typical_people(design: Design, values: np.ndarray) -> People:
+    """Everybody at effects of 0, in the `typical_classes`."""
+    effects = np.zeros((len(design.events.ids), design.effect_counts.max(), 1))
+    return People(values, np.arange(len(effects)), effects, typical_classes(design, values))
 
 
 def typical_classes(design: Design, values: np.ndarray) -> np.ndarray:

@@ -13,8 +13,8 @@ from ..data.names import fold, suggestion
 from ..data.rows import upcoming
 from ..errors import DataError, ModelError
 from ..model.distributions import Continuous, TimeToEvent
-from .hazards import Occurrences
-from .plan import Ending, ahead_of, rows_like, slots
+from .events.hazards import Occurrences
+from .events.plan import Ending, ahead_of, rows_like, slots
 from .predict import side_by_side
 from .shown import Shown
 
@@ -144,12 +144,8 @@ class Replicates:
         return dv, cens
 
     def _censored(self, dv: np.ndarray, part: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
-        events, scored, lower, upper = (
-            self.design.events,
-            self._scored[part],
-            self._lower[part],
-            self._upper[part],
-        )
+        events, scored = self.design.events, self._scored[part]
+        lower, upper = self._lower[part], self._upper[part]
         cens = (dv < lower).astype(np.int8) - (dv > upper)
         reported = np.where(cens > 0, lower, np.where(cens < 0, upper, dv))
         if events.truncate:
@@ -178,7 +174,7 @@ class Replicates:
         found = ending.occurrences if self.exact else Occurrences.joined([])
         occurred = np.append(np.ones(len(found.time)), np.zeros(len(ending.censorings.time)))
         found = Occurrences.joined([found, ending.censorings])
-        following = upcoming(events.origin == np.arange(len(events.row)))[found.before]
+        following = upcoming(events.is_row)[found.before]
         ends, both = slots(self.design, closing.before, closing.time), Occurrences.joined([found, closing])
         added = {
             "DV": np.append(occurred, happened),

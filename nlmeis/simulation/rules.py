@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from ..arguments import finite_numbers
 from ..binding.design import Design
@@ -22,12 +21,13 @@ from ..kernels.convoy_kernel import OF_DOSES, SIZES
 from ..kernels.frame import FIELDS
 from ..model.distributions import TimeToEvent
 from ..model.expression import Expr
-from .hazards import Occurrences
+from .events.hazards import Occurrences
+from .events.plan import Ending, on_plain_clock, rows_like
 from .histories import Histories, Orders
 from .people import Population
-from .plan import Ending, on_plain_clock, rows_like
 from .predictor import Together
 from .replicates import Replicates
+from .running import Running
 from .shown import Shown
 from .simulate import Simulator
 
@@ -59,7 +59,7 @@ def refuse_copied_amounts(design: Design, doses: np.ndarray) -> None:
 def refuse_late_samples(design: Design, visits: np.ndarray) -> None:
     """With ties="peak", a visit's own sample follows the repeat that the rule is to set from it."""
     events = design.events
-    repeats = events.dose & (events.origin != np.arange(len(events.row)))
+    repeats = events.dose & ~events.is_row
     tied = repeats[:-1] & (np.diff(events.time) == 0) & (np.diff(design.subject) == 0) & events.reported[1:]
     for event in np.flatnonzero(tied & np.isin(events.time[1:], visits)).tolist():
         raise DataError(
@@ -71,7 +71,7 @@ def refuse_late_samples(design: Design, visits: np.ndarray) -> None:
 def written_out(design: Design, extra: Sequence[Expr]) -> Design:
     """The same course, with a row for each ADDL dose and a column EVID, so that any dose can be held."""
     events, names = design.events, design.events.names
-    own = events.origin == np.arange(len(events.row))
+    own = events.is_row
     kept = np.flatnonzero(own | events.dose)
     table, repeats = rows_like(design, events.at_row[kept], events.row[kept]), ~own[kept]
     table = on_plain_clock(design, table, events.time[kept])
@@ -120,12 +120,12 @@ class _Course:
     """Everybody's state, and the doses that the rule has set so far."""
 
     def __init__(
-        self, simulator: Simulator, population: Population, visits: np.ndarray, threads: int
+        self, simulator: Simulator, population: Population, visits: np.ndarray, running: Running
     ) -> None:
         design, events = simulator.design, simulator.design.events
         self._leg = _legs(visits, events.time, events.dose, events.start)
         _check(design, self._leg)
-        self._threads = threads
+        self._threads = running.threads
         self._saved: np.ndarray | None = None
         # With amounts that all differ, the kernel's table expects a change at every dose.
         unlike = copy(design)
@@ -135,25 +135,21 @@ class _Course:
         self._predictor = Together(unlike, simulator.cases, simulator.case, simulator.tolerance)
         convoy, runner = self._predictor.convoy, self._predictor.runner
         self._predictor.convoy = replace(convoy, own=convoy.own.repeat(population.replicates, axis=0))
-        self._lanes = self._predictor.lanes(*simulator.people(population, threads))
+        self._lanes = self._predictor.lanes(*simulator.people(population, running))
 
-        self._time, self._dose = (
-            runner.table[:, FIELDS.index("time")],
-            runner.table[:, FIELDS.index("dose")] > 0,
-        )
+        self._time = runner.table[:, FIELDS.index("time")]
+        self._dose = runner.table[:, FIELDS.index("dose")] > 0
         subject = design.subject[runner.event] * (len(visits) + 1)
         self._keys = subject + _legs(visits, self._time, self._dose, runner.start)
         self._firsts = np.unique(subject)
         self._columns = {x.op: len(SIZES) + k for x, k in runner.program.columns.items() if x.op in OF_DOSES}
         self.leg_of_row = self._leg[simulator.rows]
 
-        last = np.maximum(
-            events.start[:-1] + np.bincount(design.subject, self._leg == 0).astype(int) - 1, events.start[:-1]
-        )
+        before = np.bincount(design.subject, self._leg == 0).astype(int)  # events ahead of the first visit
+        last = events.start[:-1] + np.maximum(before - 1, 0)
         dosed = (self._leg[last] == 0) * events.dose_amount[last]
-        self.amount = dosed[:, None].repeat(
-            population.replicates, axis=1
-        )  # of the latest dose that was given
+        # The amount and the time of the latest dose that was given.
+        self.amount = dosed[:, None].repeat(population.replicates, axis=1)
         self._when = events.dose_time[last, None].repeat(population.replicates, axis=1)
         self.given = events.amount[simulator.rows, None].repeat(population.replicates, axis=1)
         self._row = np.searchsorted(simulator.rows, runner.event)
@@ -202,19 +198,18 @@ def follow(
     population: Population,
     tables: Replicates,
     names: list[str],
-    threads: int,
-    progress: bool,
+    running: Running,
 ) -> pd.DataFrame:
     """The simulated table, with the doses that were given. One that was held has EVID 2 and AMT 0."""
     design, replicates = simulator.design, population.replicates
-    course, events = _Course(simulator, population, visits, threads), design.events
+    course, events = _Course(simulator, population, visits, running), design.events
     order = np.argsort(course.leg_of_row, kind="stable")
     edges = np.searchsorted(course.leg_of_row[order], np.arange(len(visits) + 2))
     histories = Histories(design, simulator.rows[order], names, replicates)
     keys, memory = population.keys(slice(0, len(events.ids))), simulator.blank(len(events.ids), replicates)
     sides = simulator.sides(np.atleast_2d(population.values)[0])
     dv, shown = np.empty((len(order), replicates)), np.empty((len(order), len(names), replicates))
-    for leg in tqdm(range(len(visits) + 1), "visits", delay=2, leave=False, disable=not progress):
+    for leg in running.bar("visits", range(len(visits) + 1)):
         if leg:
             course.prescribe(leg, histories.ask(rule, visits[leg - 1], course.amount))
         rows = order[edges[leg] : edges[leg + 1]]

@@ -14,7 +14,7 @@ from ..errors import DataError
 from ..model.expression import Expr, walk
 from ..model.individuals import individual_parameters
 from ..model.specification import Specification
-from .hazards import Occurrences
+from .events.hazards import Occurrences
 
 
 class Shown(NamedTuple):

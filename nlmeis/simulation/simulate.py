@@ -2,33 +2,30 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ..arguments import whole_number
 from ..binding.design import Design
 from ..binding.needs import column_name
 from ..data.names import fold
 from ..errors import DataError, ModelError
-from ..estimation.parallel.cluster import gathered
 from ..kernels.threads import pieces
 from ..model.blocks import DV
-from ..model.distributions import Continuous, Distribution, LogDensity, TimeToEvent
+from ..model.distributions import Distribution, LogDensity, TimeToEvent
 from ..model.expression import Expr, walk
 from ..model.functions import UNDEFINED
 from ..sampling.streams import branch, stream
 from .chances import chances, row_places
+from .events.hazards import PROBES, Hazard, Occurrences, at_times
+from .events.terminal import History
 from .feedback import Arguments, Feedback
-from .hazards import PROBES, Hazard, Occurrences, People, at_times
+from .limits import MAX_VALUES, checked_size
 from .people import Population
-from .predictor import Predictor, Together, row_predictor
-from .terminal import History
-
-MAX_REPLICATES = 100_000
-MAX_VALUES = 200_000_000  # events times replicates
-MAX_ROWS = 20_000_000  # of a simulated table
+from .predictor import People, Predictor, Together, row_predictor
+from .running import ALONE, Running
+from .values import Rows
 
 
 class Drawn(NamedTuple):
@@ -101,7 +98,7 @@ class Simulator:
             self._case(number, [] if shown is None else [prediction, *shown.values()])
             for number, prediction in enumerate(predictions)
         ]
-        read = events.scored if shown is None else events.origin == np.arange(len(events.row))
+        read = events.scored if shown is None else events.is_row
         self.case = np.where(read, np.where(events.reported, events.endpoint, -1) % len(predictions), -1)
         self.tolerance = 1e-6 if shown is None else 1e-7
         self._predictor = (Predictor if shown is None else Together)(
@@ -126,21 +123,15 @@ class Simulator:
             parts = self._feedback[number][0].parts
         return [UNDEFINED if k in later else root for k, root in enumerate(shown)] + parts or [UNDEFINED]
 
-    def __call__(
-        self, values: np.ndarray, replicates: int, seed: int, threads: int, client: Any = None
-    ) -> np.ndarray:
-        """DV (scored events, replicates). `values` are all parameters, or a set for each replicate."""
-        return self.draw(values, replicates, seed, threads, client, exact=False)[0]
-
     def draw(
-        self, values: np.ndarray, replicates: int, seed: int, threads: int, client: Any, exact: bool
-    ) -> tuple[np.ndarray, Occurrences]:
-        """DV, and the events of the time-to-event endpoints. Finding their `exact` times changes no draw."""
+        self, values: np.ndarray, replicates: int, seed: int, running: Running = ALONE, exact: bool = False
+    ) -> Drawn:
+        """`values` are all parameters, or a set for each replicate. `exact` event times change no draw."""
         replicates = checked_size(replicates, len(self.design.events.time), MAX_VALUES)
         population = Population(self.design, values, replicates, seed, self.redraw, history=self._history)
-        return self.observe(population, threads, client, exact)[:2]
+        return self.observe(population, running, exact)
 
-    def observe(self, population: Population, threads: int, client: Any, exact: bool) -> Drawn:
+    def observe(self, population: Population, running: Running, exact: bool) -> Drawn:
         design, runner, draws = self.design, self._predictor.runner, population.draws
         rows = sum(
             (hazard.predictor.runner.row_counts for hazard in self._hazards.values()), runner.row_counts
@@ -148,14 +139,14 @@ class Simulator:
         memory = ((4 + self._width) * rows + design.effect_counts) * draws
         parts = pieces(100.0 * np.diff(design.events.start) * draws, memory)
         piece = partial(self._piece, population, self.sides(np.atleast_2d(population.values)[0]), exact)
-        dv, found, shown, people = zip(*gathered(piece, parts, client, threads), strict=True)
+        dv, found, shown, people = zip(*running.map(piece, parts, "simulating"), strict=True)
         everyone = People(population.values, *map(np.concatenate, list(zip(*people, strict=True))[1:]))
         return Drawn(np.concatenate(dv), Occurrences.joined(found), np.concatenate(shown), everyone)
 
-    def people(self, population: Population, threads: int) -> People:
+    def people(self, population: Population, running: Running) -> People:
         """Those that `observe` would simulate."""
         if population.redraws:
-            return self.observe(population, threads, None, exact=False).people
+            return self.observe(population, running, exact=False).people
         everyone = slice(0, len(self.design.events.ids))
         return population.tried(everyone, population.keys(everyone), lambda *_: (None, np.zeros(0)))[0]
 
@@ -227,32 +218,12 @@ class Simulator:
             parts = found[own, self._width :]
             if number in self._feedback:
                 feedback, later = self._feedback[number]
-                draw = partial(self._fed_back, distribution, noise[own], self.rows[rows[own]], sides)
+                draw = Rows(self.design, distribution, self.rows[rows[own]], noise[own], sides).fed_back
                 arguments[number], values = feedback(parts, owner[own], draw, memory[number])
                 shown[own[:, None], np.array(later, np.int64)] = values
             else:
                 arguments[number] = dict(zip(self._wanted[number], parts.swapaxes(0, 1), strict=False))
         return Outlook(rows, noise, arguments, shown)
-
-    def _fed_back(
-        self,
-        distribution: Distribution,
-        noise: np.ndarray,
-        events: np.ndarray,
-        sides: np.ndarray,
-        rows: np.ndarray,
-        arguments: Arguments,
-    ) -> np.ndarray:
-        """What is invalid is left for the caller to find, and feeds back 0 so as to spoil no other row."""
-        valid = np.ones(noise[rows].shape, bool)
-        if isinstance(distribution, TimeToEvent):  # events are drawn later
-            return valid * np.nan
-        with np.errstate(all="ignore"):
-            for _, holds, _ in distribution.requirements(arguments):
-                valid &= holds
-        arguments = {name: np.where(valid, value, np.nan) for name, value in arguments.items()}
-        dv = self._quantile(noise[rows], distribution, arguments, events[rows], sides[events[rows]])
-        return np.where(valid & ~np.isnan(dv), dv, 0)
 
     @np.errstate(all="ignore")
     def undefined(self, outlook: Outlook, owner: np.ndarray, subjects: int) -> np.ndarray:
@@ -270,8 +241,10 @@ class Simulator:
         dv = np.full(outlook.noise.shape, np.nan)
         for number in outlook.arguments.keys() - self._hazards.keys():
             own = self._endpoint[outlook.rows] == number
-            events, arguments = self.rows[outlook.rows[own]], outlook.arguments[number]
-            dv[own] = self._sample(outlook.noise[own], self._drawn[number], arguments, events, sides[events])
+            rows = Rows(
+                self.design, self._drawn[number], self.rows[outlook.rows[own]], outlook.noise[own], sides
+            )
+            dv[own] = rows.drawn(outlook.arguments[number])
         return dv
 
     def _indicators(
@@ -284,61 +257,6 @@ class Simulator:
             dv[earlier > earlier[np.searchsorted(subject, subject)]] = np.nan
         return dv
 
-    @np.errstate(all="ignore")
-    def _sample(
-        self,
-        u: np.ndarray,
-        distribution: Distribution,
-        arguments: dict[str, np.ndarray],
-        events: np.ndarray,
-        sides: np.ndarray,
-    ) -> np.ndarray:
-        def require(holds: np.ndarray, name: str, value: np.ndarray, rule: str) -> None:
-            if not holds.all():
-                row, replicate = np.unravel_index(holds.argmin(), holds.shape)
-                raise ModelError(
-                    f"{self.design.place(events[row])}: {name} is {value[row, replicate]:g} for a simulated "
-                    f"subject, but in nl.{type(distribution).__name__} it must be {rule}."
-                )
-
-        for name, holds, rule in distribution.requirements(arguments):
-            require(holds, name, arguments[name], rule)
-        dv = self._quantile(u, distribution, arguments, events, sides)
-        allowed = distribution.allows(dv)
-        if isinstance(distribution, Continuous):
-            # Until a lag has passed, a lognormal value is 0 and a logged one is -inf.
-            allowed |= dv == distribution.value_at(np.zeros(1), arguments)
-        require(allowed, "DV", dv, distribution.support)
-        return dv
-
-    @np.errstate(all="ignore")
-    def _quantile(
-        self,
-        u: np.ndarray,
-        distribution: Distribution,
-        arguments: Arguments,
-        events: np.ndarray,
-        sides: np.ndarray,
-    ) -> np.ndarray:
-        dv, cut = distribution.quantile(u, arguments).astype(float), sides != 0
-        if isinstance(distribution, Continuous) and cut.any():
-            limit, side = self.design.events.limit[events[cut], None], sides[cut, None]
-            if distribution.sided_by_prediction:
-                side = np.where(distribution.value_at(np.zeros(1), arguments)[cut] >= limit, 1, -1)
-            on_rows = {name: array[cut] for name, array in arguments.items()}
-            dv[cut] = distribution.truncated_quantile(u[cut], on_rows, limit, side)
-        return dv
-
 
 def _rests_on_dv(root: Expr) -> bool:
     return any(node is DV for node in walk([root]))
-
-
-def checked_size(replicates: int, rows: int, most: int) -> int:
-    replicates = whole_number("replicates", replicates, most=MAX_REPLICATES)
-    if replicates * rows > most:
-        raise DataError(
-            f"{replicates:,} replicates of {rows:,} rows are more than the limit of {most:,}. "
-            "Simulate fewer at a time, each batch with its own seed."
-        )
-    return replicates

@@ -12,12 +12,14 @@ from ..binding.design import Design
 from ..errors import DataError
 from ..model.expression import Expr
 from ..model.specification import Specification
+from .events.plan import Plan
+from .limits import MAX_ROWS, MAX_VALUES, checked_size
 from .people import Population
-from .plan import Plan
 from .replicates import Limit, Replicates, refuse_unexplained_limit
 from .rules import Rule, checked_visits, follow, refuse_late_samples, written_out
+from .running import Running
 from .shown import Shown, showing
-from .simulate import MAX_ROWS, MAX_VALUES, Simulator, checked_size
+from .simulate import Simulator
 
 
 def simulate(
@@ -25,14 +27,12 @@ def simulate(
     design_for: Callable[[Sequence[Expr]], Design],
     population_of: Callable[[Design], Population],
     replicates: int,
-    threads: int,
-    client: Any = None,
+    running: Running,
     lloq: Limit = None,
     uloq: Limit = None,
     events: str = "exact",
     rule: Rule | None = None,
     visits: Any = None,
-    progress: bool = True,
 ) -> pd.DataFrame:
     """The table once for each replicate. `design_for` reads it, with the columns of further expressions."""
     one_of("events", events, ("exact", "interval"))
@@ -56,8 +56,8 @@ def simulate(
     population = population_of(plan.design)
     names = ["IPRED", *shown]
     if rule is not None and times is not None:
-        return follow(rule, times, simulator, population, tables, names, threads, progress)
-    drawn = simulator.observe(population, threads, client, timed)
+        return follow(rule, times, simulator, population, tables, names, running)
+    drawn = simulator.observe(population, running, timed)
     ending = plan.ended(drawn.dv, drawn.occurrences, population.seed, exact)
     between = partial(simulator.shown_at, drawn.people)
     return tables(ending, Shown(names, simulator.rows, drawn.shown, between))

@@ -85,7 +85,7 @@ def _further_doses(
 ) -> tuple[np.ndarray, np.ndarray]:
     """ADDL doses after a period's last row, which its events leave out: their rows' events, and times."""
     events = design.events
-    doses = np.flatnonzero(events.dose & (events.interval > 0) & (events.origin == np.arange(len(period))))
+    doses = np.flatnonzero(events.dose & (events.interval > 0) & events.is_row)
     if "ADDL" not in events.names or not len(doses):
         return doses[:0], np.zeros(0)
 

@@ -1,11 +1,12 @@
 """The methods of a model, and of a fit, that measure exposures and choose doses."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from ..analysis.fitted import Fitted
+from ..analysis.inferring.uncertainty import warn_of_initial_values
 from ..analysis.labels import Labels, Texts
 from ..analysis.methods.diagnostics import Diagnostics
 from ..analysis.predicting.published import published
@@ -26,7 +27,8 @@ class ModelUses:
     spec: Specification
 
     def _trial(self, data: Any, params: Any, uncertainty: Any, seed: int = 0, **options: Any) -> Trial:
-        table = next(iter(data.values()), None) if isinstance(data, Mapping) else data
+        warn_of_initial_values(self.spec, params, uncertainty)
+        table = targets.regimens_of(data)[0]
         return Trial.of(published(self.spec, table, params, uncertainty, **options), seed, **options)
 
     def exposure(
@@ -49,7 +51,8 @@ class ModelUses:
         ----------
         data : DataFrame or path, or a dict of those by the names of regimens
             Doses and covariates, such as `nl.regimen` writes. It needs no observation rows.
-        params : dict or Series, optional
+        params : dict or Series
+            Such as `fit.params`, or `model.params` for the initial values. `uncertainty` may give them.
         window : (start, end), or a list of those
             On the table's clock. A dose at the start counts, and one at the end does not.
         replicates : int, optional
@@ -78,14 +81,17 @@ class ModelUses:
         Examples
         --------
         >>> model = nl.Model(nl.LogNormal(nl.compartments(cl=nl.lognormal("cl", 4), v=30, ka=1), 0.1))
-        >>> model.exposure(nl.regimen(100, every=12, ss=True), window=(0, 12))["AUC"].round(6).tolist()
+        >>> table = model.exposure(nl.regimen(100, every=12, ss=True), model.params, window=(0, 12))
+        >>> table["AUC"].round(6).tolist()
         [25.0]
         """
         trial = self._trial(data, params, uncertainty, seed, **options)
         measure = simulated_exposure if flag("simulated", simulated) else exposures.exposure
-        return targets.by_regimen(
-            data, lambda table: measure(trial, table, window, replicates, output, threshold, uncertainty)
-        )
+        tables = targets.regimens_of(data)
+        found = [
+            measure(trial, table, window, replicates, output, threshold, uncertainty) for table in tables
+        ]
+        return targets.by_regimen(data, found)
 
     def attainment(
         self,
@@ -134,16 +140,11 @@ class ModelUses:
         --------
         >>> model = nl.Model(nl.LogNormal(nl.compartments(cl=nl.lognormal("cl", 4), v=30, ka=1), 0.1))
         >>> regimens = {amount: nl.regimen(amount, every=12, ss=True) for amount in (100, 200)}
-        >>> table = model.attainment(regimens, {"AUC": (30, None), "CMAX": (None, 9)}, window=(0, 12))
+        >>> table = model.attainment(regimens, {"AUC": (30, None), "CMAX": (None, 9)}, model.params)
         """
         trial = self._trial(data, params, uncertainty, seed, **options)
         measured = {"window": window, "output": output, "threshold": threshold}
-        return targets.by_regimen(
-            data,
-            lambda x: targets.attainment(
-                trial, x, target, measured, replicates, by, uncertainty, draws, level
-            ),
-        )
+        return targets.attainment(trial, data, target, measured, replicates, by, uncertainty, draws, level)
 
     def choose_dose(
         self,
@@ -181,7 +182,8 @@ class ModelUses:
         >>> model = nl.Model(nl.LogNormal(nl.compartments(cl=nl.lognormal("cl", 4), v=30, ka=1), 0.1))
         >>> samples = pd.DataFrame({"ID": 1, "TIME": [0, 11], "AMT": [100, 0], "DV": [None, 0.5]})
         >>> table = nl.regimen(100, every=12, ss=True)
-        >>> choice = model.choose_dose(table, [100, 200, 300], {"AUC": (30, 45)}, given=samples)
+        >>> target = {"AUC": (30, 45)}
+        >>> choice = model.choose_dose(table, [100, 200, 300], target, model.params, given=samples)
         >>> choice.query("best")["AMT"].tolist()
         [200.0]
         """
@@ -200,7 +202,7 @@ class ModelUses:
         output: Any = None,
         limits: Sequence[float] = (),
         level: float = 0.9,
-        log: bool = False,
+        log: bool | None = None,
         uncertainty: Any = None,
         ax: Any = None,
         labels: Texts = None,
@@ -221,7 +223,8 @@ class ModelUses:
             Where to draw lines, such as the ends of a therapeutic range.
         level : float
             The share of subjects in the band.
-        log : bool
+        log : bool, optional
+            Whether the scale is logarithmic; by default the values decide.
         ax : matplotlib axes, optional
             To draw on, one for each regimen.
         labels, units : dict, optional
@@ -237,23 +240,14 @@ class ModelUses:
         --------
         >>> model = nl.Model(nl.LogNormal(nl.compartments(cl=nl.lognormal("cl", 4), v=30, ka=1), 0.1))
         >>> regimens = {"daily": nl.regimen(200, 24, 3), "twice daily": nl.regimen(100, 12, 6)}
-        >>> figure = model.plot_regimens(regimens, limits=[1, 5])
+        >>> figure = model.plot_regimens(regimens, model.params, limits=[1, 5])
         """
         from .pictures import plot_regimens
 
         trial = self._trial(data, params, uncertainty, seed, **options)
+        texts = Labels(labels, units)
         return plot_regimens(
-            trial,
-            data,
-            window,
-            replicates,
-            output,
-            limits,
-            level,
-            log,
-            uncertainty,
-            ax,
-            Labels(labels, units),
+            trial, data, window, replicates, output, limits, level, log, uncertainty, ax, texts
         )
 
 

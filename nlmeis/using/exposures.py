@@ -1,5 +1,6 @@
 """The area, peak and trough of an output in windows of time, for typical, known or simulated subjects."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from numbers import Real
 from typing import Any
@@ -8,14 +9,13 @@ import numpy as np
 import pandas as pd
 
 from ..analysis.fitted import Fitted
-from ..analysis.inferring.uncertainty import parameter_sets
-from ..analysis.predicting.predictions import matched
+from ..analysis.inferring.uncertainty import is_uncertain
+from ..analysis.predicting.predictions import most_likely
 from ..analysis.predicting.trials import Trial
 from ..binding.design import Design
 from ..binding.needs import Reads
 from ..data import cells
 from ..errors import DataError, ModelError, warn
-from ..estimation.parallel.cluster import gathered
 from ..kernels.convoy_kernel import WatchProgram
 from ..kernels.threads import pieces
 from ..model.blocks import column
@@ -23,14 +23,16 @@ from ..model.editing import lookup
 from ..model.expression import ZERO, Expr, expression, walk
 from ..model.functions import UNDEFINED
 from ..model.specification import STATE_OPS
-from ..simulation.hazards import People
+from ..simulation.limits import MAX_ROWS, checked_size
 from ..simulation.people import Population
 from ..simulation.predict import side_by_side
-from ..simulation.predictor import Together, typical_classes
-from ..simulation.simulate import MAX_ROWS, checked_size
+from ..simulation.predictor import People, Together, typical_people
+from ..simulation.running import Running
 from ..simulation.windows import windowed
 
 TOLERANCE = 1e-8  # of the ODE solver
+Kept = Callable[[np.ndarray], np.ndarray]
+MEASURES = ("AUC", "CMAX", "TMAX", "CMIN", "CTROUGH", "CAVG", "TABOVE")
 
 
 def output_of(fitted: Fitted, output: Any) -> Expr:
@@ -117,9 +119,16 @@ class Exposures:
     """A table, ready to be measured for any people."""
 
     def __init__(
-        self, trial: Trial, data: Any, window: Any, output: Any, threshold: Any, reads: Reads = "prediction"
+        self,
+        trial: Trial,
+        data: Any,
+        window: Any,
+        output: Any,
+        threshold: Any,
+        reads: Reads = "prediction",
+        tolerance: float = TOLERANCE,
     ) -> None:
-        self.windows, self._thresholded = checked_windows(window), threshold is not None
+        self.windows, self.names = checked_windows(window), MEASURES[: -1 if threshold is None else None]
         level, self._level = _threshold(trial.fitted, threshold)
         watched = [output_of(trial.fitted, output), level]
         if output is None and _is_log(watched[0]):
@@ -133,36 +142,37 @@ class Exposures:
         extended, case, subject, self._period = windowed(self.design, self.windows)
         self._copies: dict[int, tuple[pd.DataFrame, pd.DataFrame]] = {}
         self.owner = subject.repeat(len(self.windows))  # of each row of the measures
-        self._predictor = Together(extended, [watched, watched], case, TOLERANCE, WatchProgram)
+        self._predictor = Together(extended, [watched, watched], case, tolerance, WatchProgram)
 
     def of(self, people: People, threads: int, strict: bool = True) -> np.ndarray:
         """`kernels.watching.MEASURES`: (windows of these subjects, measures, replicates)."""
         found = self._predictor(*people, threads=threads, strict=strict, threshold=self._level)
         for row in np.flatnonzero(strict & ~np.isfinite(found[:, 0]).all(axis=1)):
-            subject = self.design.events.ids[
-                self.owner[row + np.searchsorted(self.owner, people.subjects[0])]
-            ]
+            subject = self.design.events.ids[self.owner[self.owner >= people.subjects[0]][row]]
             raise ModelError(
                 f"Subject {subject}: the output is not a finite number everywhere in the window. If it is a "
                 "log, give what it is the log of in output=."
             )
         return found
 
-    def simulated(self, population: Population, threads: int, client: Any) -> np.ndarray:
+    def simulated(self, population: Population, running: Running, kept: Kept | None = None) -> np.ndarray:
+        """As `of`. A caller that needs less says what is `kept` of each piece, which saves the memory."""
         counts = np.bincount(self.owner)
         memory = (len(self.design.inputs) + self.design.effect_counts + 8 * counts) * population.replicates
-        parts = pieces(np.zeros(len(counts)) + 1e-3, memory / 8)
-        piece = partial(self._piece, population, threads if client is None else 1)
-        return np.concatenate(gathered(piece, parts, client, 1))
+        parts = pieces(np.zeros(len(counts)) + 1e-3, memory / 2)
+        # Here the threads share each piece, since one subject may have all the replicates.
+        piece = partial(self._piece, population, running.threads if running.client is None else 1, kept)
+        return np.concatenate(running._replace(threads=1).map(piece, parts, "exposures"))
 
-    def _piece(self, population: Population, threads: int, part: slice) -> np.ndarray:
+    def _piece(self, population: Population, threads: int, kept: Kept | None, part: slice) -> np.ndarray:
         def trial(people: People, last: bool) -> tuple[np.ndarray, np.ndarray]:
             found = self.of(people, threads, strict=last)
             owner = self.owner[slice(*np.searchsorted(self.owner, [part.start, part.stop]))]
             # What only the output cannot take, such as the log of 0, is no reason to choose other people.
             return found, np.isnan(found[np.searchsorted(owner, people.subjects), -1])
 
-        return population.tried(part, population.keys(part), trial)[1]
+        found = population.tried(part, population.keys(part), trial)[1]
+        return found if kept is None else kept(found)
 
     @cached_property
     def labels(self) -> pd.DataFrame:
@@ -179,7 +189,7 @@ class Exposures:
     def covariates(self) -> pd.DataFrame:
         """For each row of the measures: the columns that have at most one value in each subject."""
         events, kept = self.design.events, []
-        rows = np.flatnonzero(events.origin == np.arange(len(events.row)))
+        rows = np.flatnonzero(events.is_row)
         subject, rows = self.design.subject[rows], events.row[rows]
         for position, header in enumerate(events.frame.columns):
             if header not in events.names.values():
@@ -190,15 +200,20 @@ class Exposures:
                     kept.append(events.frame.iloc[rows[source][self.owner], position].reset_index(drop=True))
         return pd.concat([self.labels.iloc[:, :0], *kept], axis=1)
 
+    def measures(self, found: np.ndarray) -> dict[str, np.ndarray]:
+        """By their `names`, each (windows of some subjects, replicates)."""
+        area, peak, peak_time, least, last, above = found.swapaxes(0, 1)
+        lengths = np.tile(np.diff(self.windows), (len(area) // len(self.windows), 1))
+        return dict(
+            zip(self.names, [area, peak, peak_time, least, last, area / lengths, above], strict=False)
+        )
+
     def table(self, found: np.ndarray, replicated: bool) -> pd.DataFrame:
         rows, _, replicates = found.shape
-        area, peak, peak_time, least, last, above = found.transpose(1, 2, 0).reshape(6, -1)
-        lengths = np.resize(np.diff(self.windows), len(area))
         measures = {"REPLICATE": np.arange(1, replicates + 1).repeat(rows)} if replicated else {}
-        measures |= {"AUC": area, "CMAX": peak, "TMAX": peak_time, "CMIN": least, "CTROUGH": last}
-        measures |= {"CAVG": area / lengths} | ({"TABOVE": above} if self._thresholded else {})
+        measures |= {name: values.T.ravel() for name, values in self.measures(found).items()}
         labels, covariates = self._repeated(replicates, tuple(measures))
-        return pd.concat([labels, pd.DataFrame(measures), covariates], axis=1)
+        return pd.concat([labels, pd.DataFrame(measures, copy=False), covariates], axis=1)
 
     def _repeated(self, replicates: int, measures: tuple[str, ...]) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The labels and covariates of each replicate. An interval needs the same ones many times."""
@@ -211,17 +226,6 @@ class Exposures:
                 covariates.take(again).reset_index(drop=True),
             )
         return self._copies[replicates]
-
-
-def _most_likely(trial: Trial, design: Design) -> People:
-    """At effects of 0, or at the conditional modes of subjects who are known."""
-    values, subjects = trial.fitted.values, np.arange(len(design.events.ids))
-    if trial.given is None:
-        effects = np.zeros((len(subjects), design.effect_counts.max(), 1))
-        return People(values, subjects, effects, typical_classes(design, values))
-    source, places = matched(trial.given, design)
-    effects = np.where(places < 0, 0.0, trial.given.modes[source[:, None], places])
-    return People(values, subjects, effects[..., None], trial.given.classes[source])
 
 
 def exposure(
@@ -242,10 +246,11 @@ def exposure(
         )
     exposures = Exposures(trial, data, window, output, threshold, "typical" if typical else "prediction")
     if replicates is None:
-        if uncertainty is not None and uncertainty is not False:
+        if is_uncertain(uncertainty):
             raise ModelError("uncertainty= gives each replicate its own parameters, so it needs replicates=.")
-        return exposures.table(exposures.of(_most_likely(trial, exposures.design), trial.threads), False)
+        design, values = exposures.design, trial.fitted.values
+        people = typical_people(design, values) if trial.given is None else most_likely(trial.given, design)
+        return exposures.table(exposures.of(people, trial.running.threads), False)
     replicates = checked_size(replicates, len(exposures.owner), MAX_ROWS)
-    values = parameter_sets(trial.fitted, uncertainty, replicates, trial.seed)
-    population = trial.population(values, replicates, exposures.design)
-    return exposures.table(exposures.simulated(population, trial.threads, trial.client), True)
+    population = trial.population(exposures.design, replicates, uncertainty)
+    return exposures.table(exposures.simulated(population, trial.running), True)

@@ -6,9 +6,19 @@ from typing import Any
 import numpy as np
 
 from ..analysis.fitted import tails
-from ..analysis.inferring.uncertainty import parameter_sets
+from ..analysis.inferring.uncertainty import is_uncertain
 from ..analysis.labels import Labels
-from ..analysis.plots.canvas import BLUE, ORANGE, Picture, axis, finish, logarithmic, panels, plain
+from ..analysis.plots.canvas import (
+    BLUE,
+    ORANGE,
+    Picture,
+    axis,
+    finish,
+    logarithmic,
+    panels,
+    plain,
+    spans_decades,
+)
 from ..analysis.predicting.trials import Trial
 from ..arguments import finite_numbers, flag
 from ..binding.design import Design
@@ -16,11 +26,11 @@ from ..data import cells
 from ..errors import DataError, ModelError
 from ..model.expression import Expr
 from ..simulation.designs import only, with_times
-from ..simulation.hazards import People
-from ..simulation.predictor import Together
-from ..simulation.simulate import checked_size
+from ..simulation.limits import checked_size
+from ..simulation.predictor import People, Together
 from ..simulation.windows import windowed
 from .exposures import checked_windows, output_of
+from .targets import regimens_of
 
 _PEOPLE, _SETS, _POINTS, _MOST_EDGES = 1000, 100, 300, 200
 _MOST_VALUES = 50_000_000
@@ -29,7 +39,7 @@ _MOST_VALUES = 50_000_000
 def _span(design: Design) -> tuple[float, float]:
     """From the first row to the last, or to the end of the last dosing interval."""
     events = design.events
-    doses = np.flatnonzero(events.dose & (events.origin == np.arange(len(events.row))))
+    doses = np.flatnonzero(events.dose & events.is_row)
     repeats = np.zeros(len(events.frame))
     if "ADDL" in events.names:
         repeats = np.nan_to_num(cells.numbers(events.frame[events.names["ADDL"]])[0])
@@ -60,15 +70,15 @@ def _curves(
     case[places] = 0
     predictor = Together(dense, [[root]], case, 1e-6)
     if replicates is None:  # each replicate is only one set of parameters
-        sets = 1 if uncertainty is None or uncertainty is False else min(_SETS, _MOST_VALUES // len(times))
+        sets = min(_SETS, _MOST_VALUES // len(times)) if is_uncertain(uncertainty) else 1
         replicates = max(-(-_PEOPLE // len(subjects)), sets)
     replicates = checked_size(replicates, len(times), _MOST_VALUES)
-    population = trial.population(
-        parameter_sets(trial.fitted, uncertainty, replicates, trial.seed), replicates, design
-    )
+    population = trial.population(design, replicates, uncertainty)
 
     def solved(people: People, last: bool) -> tuple[np.ndarray, np.ndarray]:
-        found = predictor(*people, threads=trial.threads, strict=last).reshape(len(subjects), len(time), -1)
+        found = predictor(*people, threads=trial.running.threads, strict=last).reshape(
+            len(subjects), len(time), -1
+        )
         return found, np.isnan(found).any(axis=1)
 
     everyone = slice(0, len(subjects))
@@ -84,27 +94,27 @@ def plot_regimens(
     output: Any,
     limits: Any,
     level: float,
-    log: bool,
+    log: bool | None,
     uncertainty: Any,
     given: Any,
     labels: Labels,
 ) -> Picture:
-    regimens = regimens if isinstance(regimens, Mapping) else {"": regimens}
-    if not regimens:
-        raise ModelError("The dict of regimens is empty.")
-    (lower, upper), root, log = tails(level), output_of(trial.fitted, output), flag("log", log)
-    limits = finite_numbers("limits", limits)
+    names = list(regimens) if isinstance(regimens, Mapping) else [""]
+    regimens = regimens_of(regimens)
+    (lower, upper), root = tails(level), output_of(trial.fitted, output)
+    limits, log, shown = finite_numbers("limits", limits), None if log is None else flag("log", log), []
     figure, axes = panels(len(regimens), 3 if len(regimens) != 4 else 2, width=3.6, height=3.0, ax=given)
-    designs = [trial.fitted.design_for(x, [root], "prediction", **trial.reading) for x in regimens.values()]
+    designs = [trial.fitted.design_for(x, [root], "prediction", **trial.reading) for x in regimens]
     if window is None:
         starts, ends = zip(*map(_span, designs), strict=True)
         if (window := (max(starts), max(ends)))[0] >= window[1]:
             raise ModelError("These tables do not say how long to draw. Give window=(start, end).")
     if len(window := checked_windows(window)) > 1:
         raise ModelError("A picture takes one window.")
-    for ax, name, design in zip(axes, regimens, designs, strict=True):
+    for ax, name, design in zip(axes, names, designs, strict=True):
         time, curves = _curves(trial, design, root, window, replicates, uncertainty)
         low, median, high = np.quantile(curves, [lower, 0.5, upper], axis=1, method="inverted_cdf")
+        shown += [low, high]
         ax.fill_between(time, low, high, color=BLUE, alpha=0.2, lw=0, label=f"{100 * level:g}% of subjects")
         ax.plot(time, median, color=BLUE, linewidth=1.4, label="median")
         for limit in limits:
@@ -118,7 +128,7 @@ def plot_regimens(
         if ax is not axes[0]:
             ax.sharey(axes[0])
     axes[0].autoscale(axis="y")
-    if log:
+    if spans_decades(*shown) if log is None else log:
         logarithmic(axes[0], "y")
     finish(figure, axes, given)
     return figure

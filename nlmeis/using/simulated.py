@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..analysis.inferring.uncertainty import is_uncertain
 from ..analysis.predicting.trials import Trial
 from ..binding.design import Design
 from ..data import cells
 from ..errors import DataError, ModelError
 from ..model.distributions import TimeToEvent
-from ..simulation.hazards import People
-from ..simulation.predictor import row_predictor
+from ..simulation.predictor import People, row_predictor
 from ..simulation.shown import headers
 from .exposures import Exposures
 
@@ -41,10 +41,8 @@ def _people(design: Design, values: np.ndarray) -> People:
 def _check_predictions(design: Design, people: People, threads: int) -> None:
     """The table does not hold the parameters that it was simulated with, but its IPRED betrays them."""
     spec, events, predictor = design.spec, design.events, row_predictor(design, [])
-    ours, theirs = (
-        predictor(*people, threads)[:, 0, 0],
-        _column(design, "IPRED")[events.row[predictor.events]],
-    )
+    ours = predictor(*people, threads)[:, 0, 0]
+    theirs = _column(design, "IPRED")[events.row[predictor.events]]
     # A simulation moves the rows of events, and remembers values of DV that it then censors.
     plain = ~spec.endpoints_of(TimeToEvent)[events.endpoint[predictor.events]] & np.isfinite(ours + theirs)
     if not plain.any() or any(node.op == "previous" for node in spec.nodes):
@@ -62,7 +60,7 @@ def _check_predictions(design: Design, people: People, threads: int) -> None:
 def simulated_exposure(
     trial: Trial, data: Any, window: Any, replicates: Any, output: Any, threshold: Any, uncertainty: Any
 ) -> pd.DataFrame:
-    if replicates is not None or trial.given is not None or not (uncertainty is None or uncertainty is False):
+    if replicates is not None or trial.given is not None or is_uncertain(uncertainty):
         raise ModelError(
             "simulated=True measures the table's subjects: drop replicates, given and uncertainty."
         )
@@ -76,7 +74,7 @@ def simulated_exposure(
     table[header] = number  # replicates reuse their IDs
     exposures = Exposures(trial, table, window, output, threshold)
     people = _people(exposures.design, trial.fitted.values)
-    _check_predictions(exposures.design, people, trial.threads)
-    found = exposures.table(exposures.of(people, trial.threads), False)
+    _check_predictions(exposures.design, people, trial.running.threads)
+    found = exposures.table(exposures.of(people, trial.running.threads), False)
     rows = np.unique(number, return_index=True)[1][found.pop(header).to_numpy(np.int64)]
     return pd.concat([data[keys].iloc[rows].reset_index(drop=True), found], axis=1)

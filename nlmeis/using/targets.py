@@ -16,14 +16,17 @@ from ..arguments import positive, whole_number
 from ..data import cells
 from ..data.names import suggestion
 from ..errors import DataError, ModelError
-from ..estimation.parallel.cluster import gathered
+from ..simulation.limits import MAX_REPLICATES, MAX_ROWS, checked_size
 from ..simulation.people import Population
 from ..simulation.rules import refuse_copied_amounts
-from ..simulation.simulate import MAX_REPLICATES, MAX_ROWS, checked_size
-from .exposures import Exposures
+from ..simulation.running import ALONE, Running
+from .exposures import MEASURES, Exposures
 
 Target: TypeAlias = Mapping[str, tuple[float | None, float | None]] | Callable[[pd.DataFrame], Any]
 _IN_A_GROUP, _IN_ALL, _FEWEST = 2000, 200_000, 10  # simulated subjects by default; replicates at least
+_ROUGH = (
+    1e-5  # the solver's tolerance for an interval, which moves a share far less than Monte Carlo error does
+)
 
 
 def _attained(target: Target, table: pd.DataFrame) -> np.ndarray:
@@ -33,9 +36,14 @@ def _attained(target: Target, table: pd.DataFrame) -> np.ndarray:
         if hits.dtype != bool or hits.shape != (len(table),):
             raise ModelError("target must return True or False for each row of the table of exposures.")
         return hits
+    return _within(target, table)
+
+
+def _within(target: Any, table: Any) -> np.ndarray:
+    """`table` is a DataFrame, or a dict of arrays."""
     if not isinstance(target, Mapping) or not target:
         raise ModelError('target takes limits, such as {"AUC": (400, 600)}, or a function of the exposures.')
-    hits = np.ones(len(table), bool)
+    hits: Any = True
     for name, limits in target.items():
         if name not in table:
             advice = " It needs threshold=." if name == "TABOVE" else suggestion(name, table)
@@ -48,8 +56,20 @@ def _attained(target: Target, table: pd.DataFrame) -> np.ndarray:
         if not (isinstance(low, Real) and isinstance(high, Real) and low <= high):
             raise ModelError(f"The target for {name} is a lower and an upper limit, each a number or None.")
         # A whole window above the threshold may add up to just less than its length.
-        hits &= table[name].between(low - 1e-12 * abs(low), high + 1e-12 * abs(high)).to_numpy()
-    return hits
+        hits &= (table[name] >= low - 1e-12 * abs(low)) & (table[name] <= high + 1e-12 * abs(high))
+    return np.asarray(hits)
+
+
+def _hits(exposures: Exposures, target: Target, population: Population, running: Running) -> np.ndarray:
+    """(the exposures' rows, replicates). Limits on the measures alone need no table."""
+    if isinstance(target, Mapping) and target.keys() <= set(MEASURES):
+        return exposures.simulated(population, running, partial(_piece_within, exposures, target))
+    table = exposures.table(exposures.simulated(population, running), True)
+    return _attained(target, table).reshape(population.replicates, -1).T
+
+
+def _piece_within(exposures: Exposures, target: Target, found: np.ndarray) -> np.ndarray:
+    return _within(target, exposures.measures(found))
 
 
 class _Groups:
@@ -70,15 +90,15 @@ class _Groups:
             self.code = known.groupby(keys, dropna=False, observed=True).ngroup().to_numpy()
             self.labels = known[keys].iloc[np.unique(self.code, return_index=True)[1]]
         self.labels, self.sizes = self.labels.reset_index(drop=True), np.bincount(self.code)
+        self._order = np.argsort(self.code, kind="stable")
 
     def enough(self) -> int:
         return max(min(-(-_IN_A_GROUP // self.sizes.min()), _IN_ALL // len(self.code)), _FEWEST)
 
-    def shares(self, target: Target, population: Population, threads: int, client: Any) -> np.ndarray:
+    def shares(self, target: Target, population: Population, running: Running) -> np.ndarray:
         """(groups, replicates)."""
-        table = self.exposures.table(self.exposures.simulated(population, threads, client), True)
-        counts = np.zeros((len(self.sizes), population.replicates))
-        np.add.at(counts, self.code, _attained(target, table).reshape(population.replicates, -1).T)
+        hits = _hits(self.exposures, target, population, running)[self._order]
+        counts = np.add.reduceat(hits, np.cumsum(self.sizes) - self.sizes, dtype=np.int32)
         return counts / self.sizes[:, None]
 
     def table(self, shares: np.ndarray) -> pd.DataFrame:
@@ -91,20 +111,21 @@ def _replicates(replicates: int, rows: int) -> int:
     return checked_size(whole_number("replicates", replicates, 2, MAX_REPLICATES), rows, MAX_ROWS)
 
 
-def _at(trial: Trial, groups: _Groups, target: Target, replicates: int, values: np.ndarray) -> np.ndarray:
-    population = trial.population(values, replicates, groups.exposures.design)
-    return groups.shares(target, population, 1, None).mean(axis=1)
+def regimens_of(data: Any) -> list:
+    """One table, or those of a dict."""
+    if isinstance(data, Mapping) and not data:
+        raise ModelError("The dict of regimens is empty.")
+    return list(data.values()) if isinstance(data, Mapping) else [data]
 
 
-def by_regimen(data: Any, table_of: Callable[[Any], pd.DataFrame]) -> pd.DataFrame:
+def by_regimen(data: Any, results: list[pd.DataFrame]) -> pd.DataFrame:
     """The result for one table, or those for a dict of them, one below the other."""
     if not isinstance(data, Mapping):
-        return table_of(data)
-    if not data:
-        raise ModelError("The dict of regimens is empty.")
-    each = [table_of(x) for x in data.values()]
-    table = pd.concat(each, ignore_index=True).rename(columns={"regimen": "regimen_data"})
-    table.insert(0, "regimen", [name for name, own in zip(data, each, strict=True) for _ in own.index])
+        return results[0]
+    table = pd.concat(results, ignore_index=True).rename(columns={"regimen": "regimen_data"})
+    table.insert(
+        0, "regimen", [name for name, own in zip(data, results, strict=True) for _ in range(len(own))]
+    )
     return table
 
 
@@ -120,20 +141,35 @@ def attainment(
     level: float,
 ) -> pd.DataFrame:
     """The same random numbers make the people at each set of parameters, so only those move the interval."""
-    probabilities = tails(level)
-    sets = parameter_sets(
-        trial.fitted, uncertainty, whole_number("draws", draws, 2, MAX_REPLICATES), trial.seed
-    )
-    groups = _Groups(Exposures(trial, data, **measured), by)
-    replicates = _replicates(groups.enough() if replicates is None else replicates, len(groups.code))
-    population = trial.population(trial.fitted.values, replicates, groups.exposures.design)
-    table = groups.table(groups.shares(target, population, trial.threads, trial.client))
+    probabilities, draws = tails(level), whole_number("draws", draws, 2, MAX_REPLICATES)
+
+    def regimens(**options: Any) -> list[tuple[_Groups, int]]:
+        groups = [_Groups(Exposures(trial, x, **measured, **options), by) for x in regimens_of(data)]
+        return [
+            (x, _replicates(x.enough() if replicates is None else replicates, len(x.code))) for x in groups
+        ]
+
+    each, sets = regimens(), parameter_sets(trial.fitted, uncertainty, draws, trial.seed)
+    shares = _shares(trial, each, target, trial.fitted.values)
+    tables = [groups.table(own) for (groups, _), own in zip(each, shares, strict=True)]
     if sets.ndim == 2:
-        one = partial(_at, replace(trial, client=None), groups, target, replicates)
-        found = gathered(one, sets, trial.client, trial.threads, "attainment" if trial.progress else None)
-        # The k-th of n values stands at k / (n + 1). The usual rule gives intervals that are too short.
-        table["lower"], table["upper"] = np.quantile(found, probabilities, axis=0, method="weibull")
-    return table
+        one = partial(_probabilities, replace(trial, running=ALONE), regimens(tolerance=_ROUGH), target)
+        for table, *found in zip(tables, *trial.running.map(one, sets, "attainment"), strict=True):
+            # The k-th of n values stands at k / (n + 1). The usual rule gives intervals that are too short.
+            table["lower"], table["upper"] = np.quantile(found, probabilities, axis=0, method="weibull")
+    return by_regimen(data, tables)
+
+
+def _shares(trial: Trial, regimens: list[tuple[_Groups, int]], target: Target, values: np.ndarray) -> list:
+    """For each regimen's groups, and its number of replicates."""
+    populations = trial.populations([(x.exposures.design, count) for x, count in regimens], values)
+    return [x.shares(target, own, trial.running) for (x, _), own in zip(regimens, populations, strict=True)]
+
+
+def _probabilities(
+    trial: Trial, regimens: list[tuple[_Groups, int]], target: Target, values: np.ndarray
+) -> list:
+    return [shares.mean(axis=1) for shares in _shares(trial, regimens, target, values)]
 
 
 def choose_dose(
@@ -155,14 +191,14 @@ def choose_dose(
     for event in last[events.time[last] >= planned.windows[0, 1]]:
         raise DataError(f"{design.place(event)}: this dose is to be chosen, but it comes after the window.")
     refuse_copied_amounts(design, last)
-    population = trial.population(trial.fitted.values, _replicates(replicates, len(last)), design)
+    population = trial.population(design, _replicates(replicates, len(last)))
     header, tables = events.names["AMT"], []
-    for amount in allowed:
+    for amount in trial.running.bar("amounts", allowed):
         table, column = events.frame.copy(), cells.numbers(events.frame[header])[0].copy()
         column[events.row[last]] = amount
         table[header] = column
         groups = _Groups(Exposures(trial, table, **measured), planned.labels.columns[0])
-        tables.append(groups.table(groups.shares(target, population, trial.threads, trial.client)))
+        tables.append(groups.table(groups.shares(target, population, trial.running)))
         tables[-1].insert(1, "AMT", amount)
     probability = np.array([table["probability"] for table in tables])
     best = (np.arange(len(allowed))[:, None] == probability.argmax(axis=0)) & (probability > 0)

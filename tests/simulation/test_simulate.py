@@ -5,7 +5,8 @@ from scipy import special, stats
 
 import nlmeis as nl
 from nlmeis.binding.design import Design
-from nlmeis.simulation.simulate import MAX_REPLICATES, Simulator
+from nlmeis.simulation.limits import MAX_REPLICATES
+from nlmeis.simulation.simulate import Simulator
 
 LEVEL = 1e-4  # of each test of a distribution
 M, S = nl.param("m", 2.0), nl.param("s", 0.7)
@@ -186,7 +187,7 @@ def test_a_parameter_set_for_each_replicate():
     model = nl.Model(nl.Normal(M + nl.effect("a"), 0))
     design = Design(model.spec, pd.DataFrame({"ID": np.arange(4000)}), False)
     values = np.column_stack([np.arange(40), np.linspace(0, 3, 40)])
-    dv = Simulator(design)(values, 40, 0, 1)
+    dv = Simulator(design).draw(values, 40, 0).dv
     assert (np.abs(dv.mean(axis=0) - values[:, 0]) <= 4 * values[:, 1] / 4000**0.5).all()
     assert (np.abs(dv.std(axis=0) - values[:, 1]) <= 4 * values[:, 1] / 8000**0.5).all()
 

@@ -7,7 +7,7 @@ from scipy import stats
 
 import nlmeis as nl
 from nlmeis.binding.design import Design
-from nlmeis.simulation.follow_up import Records
+from nlmeis.simulation.events.follow_up import Records
 
 VISITS, END, Z = [0.0, 2, 4, 6, 8], 9.0, 4.0
 ETA = nl.effect("level", 1.0)

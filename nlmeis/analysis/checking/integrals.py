@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from ... import sampling
 from ...arguments import whole_number
@@ -48,16 +47,12 @@ def stepping_stones(
 ) -> pd.DataFrame:
     """Subjects' log likelihoods through tempered targets, which use neither modes nor adapted proposals."""
     exact, keys = fitted.fit.exact.subjects, fitted.design.events.keys
-    places = np.argsort((exact["ess"] / exact["draws"]).where(fitted.fit.has_data).to_numpy(), kind="stable")[
-        :_HARDEST
-    ].tolist()
-    if subjects is not None:
-        places = fitted.places(subjects)
+    efficiency = (exact["ess"] / exact["draws"]).where(fitted.fit.has_data).to_numpy()
+    hardest = np.argsort(efficiency, kind="stable")[: min(_HARDEST, fitted.fit.has_data.sum())].tolist()
+    places = hardest if subjects is None else fitted.places(subjects)
     found = [
         sampling.stepping_stones(*_target(fitted, place), draws, stream(seed, keys[place]), warn=False)
-        for place in tqdm(
-            places, "stepping stones", unit=" subjects", delay=2, leave=False, disable=not progress
-        )
+        for place in fitted.running(progress=progress).bar("stepping stones", places, unit=" subjects")
     ]
     table = exact[["llf", "llf_se"]].iloc[places].copy()
     table["stones"] = [each.log_normalizer for each in found]

@@ -1,10 +1,7 @@
 """How well each observation is predicted by the subject's other ones, at the estimates."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from ...arguments import whole_number
 from ...binding.sites import refuse_level
@@ -31,14 +28,13 @@ def loo(fitted: Fitted, draws: int, seed: int, progress: bool) -> pd.DataFrame:
         fitted.spec,
         "a row cannot be left out by reweighting its subject alone. Compare models with nl.compare",
     )
-    events, scored, posterior = fitted.design.events, fitted.scored, fitted.posterior
+    events, scored, running = fitted.design.events, fitted.scored, fitted.running(progress=progress)
     draws, edges = whole_number("draws", draws, 64, MOST_DRAWS), np.searchsorted(scored, events.start)
     density, se, ess, pareto = np.empty((4, len(scored)))
     reliable, (llf, variance) = np.empty(len(scored), bool), np.zeros((2, len(fitted.everyone)))
     observed = fitted.everyone[np.diff(edges) > 0]
-    bar_options: dict[str, Any] = {"delay": 2, "leave": False, "disable": not progress}
-    with tqdm(total=len(observed), desc="loo", unit=" subjects", **bar_options) as bar:
-        for batch in posterior.batches(observed, draws, seed, pointwise=True):
+    with running.bar("loo", total=len(observed), unit=" subjects") as bar:
+        for batch in fitted.posterior.batches(observed, draws, seed, pointwise=True):
             for k, subject in enumerate(batch.subjects):
                 alive, rows = batch.pointwise[k] > _HOPELESS, slice(edges[subject], edges[subject + 1])
                 log_weights = np.where(alive.all(axis=0), batch.log_weights[k], -np.inf)
@@ -52,8 +48,8 @@ def loo(fitted: Fitted, draws: int, seed: int, progress: bool) -> pd.DataFrame:
     reliable &= se <= _LARGEST_ERROR
     afresh = ~reliable & _separable(fitted)
     subjects = fitted.design.subject[scored[afresh]]
-    with tqdm(total=len(subjects), desc="loo", unit=" integrals", **bar_options) as bar:
-        without, noise = posterior.without_rows(
+    with running.bar("loo", total=len(subjects), unit=" integrals") as bar:
+        without, noise = fitted.posterior.without_rows(
             subjects, np.flatnonzero(afresh) - edges[subjects], bar.update
         )
     density[afresh], se[afresh] = llf[subjects] - without, np.sqrt(variance[subjects] + noise)

@@ -4,6 +4,7 @@ import numpy as np
 
 from ...model.distributions import Continuous, LogNormal, TimeToEvent
 from ...sampling.streams import stream
+from ...simulation.running import Running
 from ...simulation.simulate import has_sampler, reads_given_dv
 from ..fitted import Fitted
 from .censoring import Censored
@@ -12,27 +13,22 @@ from .residuals import blocks
 _REPLICATES_PER_ROW = 5  # at least, for the rows that are decorrelated together
 
 
-def npde(fitted: Fitted, replicates: int, seed: int) -> dict[str, np.ndarray]:
+def npde(fitted: Fitted, replicates: int, seed: int, running: Running) -> dict[str, np.ndarray]:
     """NPDE and the simulations' mean, at `fitted.scored`. Event times have neither."""
     from scipy.special import ndtri
 
     events, scored = fitted.design.events, fitted.scored
     means, ranks = np.full((2, len(scored)), np.nan)
-    usable, continuous, logged = (
-        ~fitted.rows_of(TimeToEvent)
-        & np.array(list(map(has_sampler, fitted.spec.distributions)))[events.endpoint[scored]],
-        fitted.rows_of(Continuous),
-        fitted.rows_of(LogNormal),
-    )
+    samplers = np.array([has_sampler(distribution) for distribution in fitted.spec.distributions])
+    usable = ~fitted.rows_of(TimeToEvent) & samplers[events.endpoint[scored]]
+    continuous, logged = fitted.rows_of(Continuous), fitted.rows_of(LogNormal)
     if not usable.any() or reads_given_dv(fitted.design):
         return {"EPRED": means, "NPDE": ranks}
-    censored, visit = (
-        Censored(fitted),
-        np.cumsum(events.reset | (np.diff(events.time, prepend=0) != 0))[scored],
-    )
+    censored = Censored(fitted)
+    visit = np.cumsum(events.reset | (np.diff(events.time, prepend=0) != 0))[scored]
     blurred = censored.interval | np.isfinite(censored.limits[1]) | np.isfinite(censored.limits[-1])
     rng, done = np.random.default_rng(stream(seed, "npde")), 0
-    for simulated in fitted.subject_batches(replicates, seed):
+    for simulated in fitted.subject_batches(replicates, seed, running):
         rows = np.arange(done, done + len(simulated))
         done += len(simulated)
         means[rows] = np.where(usable[rows], simulated.mean(axis=1), np.nan)

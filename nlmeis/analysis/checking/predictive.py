@@ -15,9 +15,10 @@ from ...model.expression import Expr
 from ...model.memory import remembers_dv
 from ...model.specification import Key
 from ...sampling.streams import stream
+from ...simulation.events.terminal import History
+from ...simulation.limits import MAX_REPLICATES
 from ...simulation.predictor import row_predictor
-from ...simulation.simulate import MAX_REPLICATES
-from ...simulation.terminal import History
+from ...simulation.running import Running
 from ..fitted import Fitted, tails
 from .bins import between_edges, binned, spread_out
 from .censoring import Censored
@@ -54,6 +55,9 @@ def predictive_check(
     corrected: bool = False,
     percentiles: Sequence[float] = (5, 50, 95),
     level: float = 0.95,
+    threads: int | None = None,
+    client: Any = None,
+    progress: bool = True,
 ) -> Check:
     events, number = fitted.design.events, fitted.endpoint(endpoint)
     if any(isinstance(name, Expr) for name in (x, *(by if isinstance(by, list) else [by]))):
@@ -68,7 +72,7 @@ def predictive_check(
         raise ModelError(
             f"percentiles must lie between 0 and 100, as (5, 50, 95) do, unlike {percentiles!r}."
         )
-    seed = whole_number("seed", seed, -np.inf)
+    seed, running = whole_number("seed", seed, -np.inf), fitted.running(threads, client, progress)
     distribution.needed()  # refuses one that has no sampler
     if fitted.spec.level and History(fitted.design, number):
         refuse_level(
@@ -80,7 +84,7 @@ def predictive_check(
     if isinstance(distribution, TimeToEvent):
         if x not in (None, "TIME") or bins is not None:
             raise ModelError("Event times are checked on a grid of TIME, so x= and bins= do not apply.")
-        labels, found = event_curves(fitted, number, stratum, replicates, seed)
+        labels, found = event_curves(fitted, number, stratum, replicates, seed, running)
         table = _tabulated(labels.assign(stratum=strata[labels["stratum"]]), found, probabilities)
         return Check(table, number, "TIME", None, {}, False, level)
 
@@ -122,9 +126,10 @@ def predictive_check(
     def stacked(found: list[dict[str, np.ndarray]]) -> np.ndarray:
         return np.array([values for each in found for values in each.values()])
 
-    dv = _observed(fitted, censored, own, seed)
+    dv = _observed(fitted, censored, own, seed, running)
     observed = summarized(dv[None])
-    simulated = [stacked(summarized(batch[own].T)) for batch in fitted.replicate_batches(replicates, seed)]
+    batches = fitted.replicate_batches(fitted.simulator, replicates, seed, running)
+    simulated = [stacked(summarized(batch.dv[own].T)) for batch, _ in batches]
     labels = pd.DataFrame(
         (strata[k], np.median(position[members]), *np.sort(position[members])[[0, -1]], len(members), name)
         for (k, members), names in zip(groups, observed, strict=True)
@@ -171,13 +176,13 @@ def _follows_dv(fitted: Fitted, rows: np.ndarray) -> bool:
     return remembers_dv([fitted.spec.distributions[fitted.design.events.endpoint[rows[0]]].prediction()])
 
 
-def _observed(fitted: Fitted, censored: Censored, own: np.ndarray, seed: int) -> np.ndarray:
+def _observed(fitted: Fitted, censored: Censored, own: np.ndarray, seed: int, running: Running) -> np.ndarray:
     """DV on the scored rows `own`: infinite beyond a limit, and a simulated value within an interval."""
     dv = fitted.design.events.dv[fitted.scored]
     dv[censored.side > 0], dv[censored.side < 0] = -np.inf, np.inf
     if (censored.interval & own).any():
         rng, first = np.random.default_rng(stream(seed, "intervals")), 0
-        for simulated in fitted.subject_batches(_INTERVAL_DRAWS, seed):
+        for simulated in fitted.subject_batches(_INTERVAL_DRAWS, seed, running):
             for row, values in enumerate(simulated, first):
                 if censored.interval[row]:
                     censored.shuffle(row, values, rng)

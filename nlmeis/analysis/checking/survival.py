@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from ...simulation.follow_up import Records, at_risk, curve
-from ...simulation.plan import Plan
+from ...simulation.events.follow_up import Records, at_risk, curve
+from ...simulation.events.plan import Plan
+from ...simulation.running import Running
 from ...simulation.simulate import Simulator
 from ..fitted import Fitted
 
@@ -12,7 +13,7 @@ _GRID = 50
 
 
 def event_curves(
-    fitted: Fitted, number: int, stratum: np.ndarray, replicates: int, seed: int
+    fitted: Fitted, number: int, stratum: np.ndarray, replicates: int, seed: int, running: Running
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """Labels, and the curves' values (labels, 1 + replicates), with the observed ones first.
 
@@ -40,10 +41,8 @@ def event_curves(
     found = [curves(records.owner[happened], events.time[records.rows[happened]], end)]
     plan = Plan(fitted.design, [records])
     planned, simulator = plan.design, Simulator(plan.design, redraw=True, checked=number)
-    for count, key in fitted.batch_sizes(replicates, seed):
-        _, occurrences = simulator.draw(
-            fitted.drawn(count, key), count, key, fitted.threads, fitted.client, exact=True
-        )
+    for drawn, key in fitted.replicate_batches(simulator, replicates, seed, running, exact=True):
+        count, occurrences = drawn.dv.shape[1], drawn.occurrences
         own = planned.events.endpoint[occurrences.row] == number
         replicate, _, row, when = (column[own] for column in occurrences)
         who, until = plan.owners(records, row), records.until(count, key)

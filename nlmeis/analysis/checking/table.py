@@ -6,21 +6,21 @@ import pandas as pd
 from ...arguments import whole_number
 from ...errors import ModelError
 from ...kernels.threads import without_blas_threads
+from ...simulation.limits import MAX_REPLICATES
 from ...simulation.predict import on_rows
 from ...simulation.predictor import Predictor
-from ...simulation.simulate import MAX_REPLICATES
 from ..fitted import Fitted
 from ..predicting.predictions import Individuals
 from .npde import npde
 from .residuals import residuals
 
 
-def diagnostics(fitted: Fitted, replicates: int, seed: int) -> dict[str, np.ndarray]:
+def diagnostics(fitted: Fitted, replicates: int, seed: int, progress: bool = True) -> dict[str, np.ndarray]:
     """The columns that every model has, at `fitted.scored`."""
     replicates = whole_number("replicates", replicates, 20, MAX_REPLICATES)
-    seed = whole_number("seed", seed, -np.inf)
+    seed, running = whole_number("seed", seed, -np.inf), fitted.running(progress=progress)
     with without_blas_threads():
-        columns = residuals(fitted) | npde(fitted, replicates, seed)
+        columns = residuals(fitted) | npde(fitted, replicates, seed, running)
     if fitted.design.events.dose.any():
         columns["TAD"] = fitted.time_after_dose[fitted.scored]
     return columns

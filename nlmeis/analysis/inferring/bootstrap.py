@@ -22,7 +22,7 @@ from ...results.results import Results
 from ...results.summary import estimates_table
 from ...sampling.checks import seeded
 from ...sampling.streams import stream
-from ...simulation.simulate import MAX_REPLICATES
+from ...simulation.limits import MAX_REPLICATES
 from .refitting import at_precision, printed, refit
 
 _NEW_ID, _NEW_SITE = "bootstrap subject", "bootstrap site"
@@ -50,11 +50,11 @@ class Bootstrap:
     >>> covariance, quartiles = bootstrap.cov_params(), bootstrap.conf_int(alpha=0.5)
     """
 
-    params: pd.Series  # of the original fit
-    estimates: pd.DataFrame  # NaN where the fit failed, or did not identify the parameter
+    params: pd.Series
+    estimates: pd.DataFrame
     at_bound: pd.DataFrame
-    failures: pd.Series  # why, for the replicates that failed
-    counts: pd.DataFrame  # how often each subject was drawn, or each site if the model has a level
+    failures: pd.Series
+    counts: pd.DataFrame
 
     @property
     def bse(self) -> pd.Series:

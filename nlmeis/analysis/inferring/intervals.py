@@ -14,6 +14,7 @@ from ...results.results import Results
 from .bootstrap import Bootstrap
 from .profile import Profile
 from .sir import Resampling
+from .uncertainty import require_reliable
 
 Function = Callable[[np.ndarray], np.ndarray]  # from (sets, parameters) to (sets, quantities)
 _STEP = 1e-4  # of a difference, in standard errors
@@ -43,9 +44,8 @@ def of_function(
     alpha = 0.05 if alpha is None else probability("alpha", alpha)
     estimate, notes = pd.Series(function(fit.estimate.values[None])[0], names), pd.Series("", names)
     if source is None or source is True or isinstance(source, str):
-        one_of(
-            "uncertainty", kind := source if isinstance(source, str) else "observed", ("observed", "sandwich")
-        )
+        kind = source if isinstance(source, str) else "observed"
+        one_of("uncertainty", kind, ("observed", "sandwich"))
         found, origin = _wald(fit, function, kind, alpha), f"Wald intervals, from the {kind} covariance"
     else:
         sets, weights, origin = _sets(fit, source)
@@ -103,16 +103,12 @@ def _wald(fit: Results, function: Function, kind: str, alpha: float) -> np.ndarr
 
 def _sets(fit: Results, source: Any) -> tuple[pd.DataFrame, np.ndarray, str]:
     """Values of the parameters that vary, their weights, and what the intervals are called."""
-    if not getattr(source, "reliable", True):
-        raise ModelError("The draws in uncertainty= are not reliable; printing it says why. Take more draws.")
+    require_reliable(source)
     if isinstance(source, Resampling):
         _require_own(fit, source.params, "resampling")
         sets = pd.DataFrame(source.sample.points, columns=source.names)
-        return (
-            sets,
-            source.sample.weights,
-            f"intervals from importance resampling ({source.ess:,.0f} effective draws)",
-        )
+        origin = f"intervals from importance resampling ({source.ess:,.0f} effective draws)"
+        return sets, source.sample.weights, origin
     if isinstance(source, Bootstrap):
         _require_own(fit, source.params, "bootstrap")
         sets = source.estimates.drop(index=source.failures.index)

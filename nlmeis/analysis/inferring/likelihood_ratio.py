@@ -39,13 +39,13 @@ class LikelihoodRatio:
     ['sd_v']
     """
 
-    statistic: float  # -2 log L of the reduced model, less that of the full one
+    statistic: float
     mc_se: float
     df: int
-    mixture: dict[int, float]  # the null distribution: the weight of each chi-square, by degrees of freedom
-    boundary: list[str]  # the parameters that the reduced model puts on a bound
+    mixture: dict[int, float]
+    boundary: list[str]
     alpha: float
-    settled: bool  # whether the verdict at `alpha` is beyond Monte Carlo error
+    settled: bool
     notes: list[str]
 
     @property

@@ -11,8 +11,9 @@ from ...errors import ModelError
 from ...results.results import Results
 from ...sampling.streams import stream
 from ...simulation.designs import only
+from ...simulation.limits import MAX_REPLICATES
 from ...simulation.predictor import Predictor, typical_classes
-from ...simulation.simulate import MAX_REPLICATES, has_sampler
+from ...simulation.simulate import has_sampler
 from ..fitted import Fitted
 
 _MOST_ROUNDS = 1000

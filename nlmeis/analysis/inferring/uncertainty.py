@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ...arguments import whole_number
-from ...errors import ModelError
+from ...errors import ModelError, warn
 from ...model.specification import Specification
 from ...results.results import Results
 from ...sampling.streams import stream
@@ -16,13 +16,17 @@ from .parameter_draws import parameter_draws
 from .sir import Resampling
 
 
+def is_uncertain(uncertainty: Any) -> bool:
+    return not (uncertainty is None or uncertainty is False or uncertainty is np.False_)
+
+
 def parameter_sets(fitted: Fitted, uncertainty: Any, count: int, seed: int) -> np.ndarray:
     """All parameters (count, parameters); without uncertainty, just the one set.
 
     The model may be an edited one: the parameters that it shares with the source vary, and no others.
     """
     spec, seed = fitted.spec, whole_number("seed", seed, -np.inf)
-    if uncertainty is None or (isinstance(uncertainty, bool | np.bool_) and not uncertainty):
+    if not is_uncertain(uncertainty):
         return fitted.values
     if isinstance(uncertainty, bool | np.bool_):
         if not hasattr(fitted, "fit"):
@@ -48,6 +52,11 @@ def parameter_sets(fitted: Fitted, uncertainty: Any, count: int, seed: int) -> n
     return values
 
 
+def require_reliable(source: Any) -> None:
+    if not getattr(source, "reliable", True):
+        raise ModelError("The draws in uncertainty= are not reliable; printing it says why. Take more draws.")
+
+
 def _table(source: Any, count: int, seed: int) -> pd.DataFrame:
     if isinstance(source, pd.DataFrame):
         if len(source) < count:
@@ -55,8 +64,7 @@ def _table(source: Any, count: int, seed: int) -> pd.DataFrame:
         return source.iloc[:count]
     if isinstance(source, Results):
         return parameter_draws(source, count, seed)
-    if not getattr(source, "reliable", True):
-        raise ModelError("The draws in uncertainty= are not reliable; printing it says why. Take more draws.")
+    require_reliable(source)
     if isinstance(source, Resampling):
         return source.resample(count, seed)
     if isinstance(source, Bootstrap):
@@ -93,3 +101,13 @@ def centred(spec: Specification, params: Any, uncertainty: Any) -> np.ndarray:
                 f"{centre[name]:g}. Leave it out, hold it with model.fix, or scale it with model.replace."
             )
     return values
+
+
+def warn_of_initial_values(spec: Specification, params: Any, uncertainty: Any = None) -> None:
+    """A fitted model still has its initial values, and no dose or design should rest on those unawares."""
+    if params is None and spec.free_names and not is_uncertain(uncertainty):
+        warn(
+            "Without params=, this is at the model's initial values, which a fit does not change. For its "
+            "estimates, call the fit's own method or pass fit.params. If the initial values are meant, pass "
+            "model.params."
+        )

@@ -1,12 +1,12 @@
 """The methods of a fit that check it, in numbers."""
 
 from collections.abc import Hashable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ...arguments import flag
 from ...model.specification import Key
 from ...sampling import Mixture
 from ..checking import integrals, loo, predictive, table
@@ -14,17 +14,21 @@ from .predictions import Predictions
 
 
 class Checks(Predictions):
-    @cached_property
-    def _diagnostics(self) -> dict[str, np.ndarray]:
-        return table.diagnostics(self._fitted, 1000, 0)
+    def _diagnostics(self, progress: bool = True) -> dict[str, np.ndarray]:
+        """The columns of the default `table`, which are computed once."""
+        if "_columns" not in vars(self):
+            vars(self)["_columns"] = table.diagnostics(self._fitted, 1000, 0, progress)
+        return vars(self)["_columns"]
 
-    def table(self, replicates: int = 1000, seed: int = 0) -> pd.DataFrame:
+    def table(self, replicates: int = 1000, seed: int = 0, progress: bool = True) -> pd.DataFrame:
         """The scored rows of the data, with predictions and residuals.
 
         Parameters
         ----------
         replicates, seed : int
             Of the simulations behind EPRED and NPDE.
+        progress : bool
+            Whether to show a bar after two seconds.
 
         Returns
         -------
@@ -35,9 +39,9 @@ class Checks(Predictions):
         --------
         >>> outliers = fit.table().query("abs(NPDE) > 3")
         """
-        usual = (replicates, seed) == (1000, 0)
-        columns = self._diagnostics if usual else table.diagnostics(self._fitted, replicates, seed)
-        return table.table(self._fitted, columns)
+        if (replicates, seed) == (1000, 0):
+            return table.table(self._fitted, self._diagnostics(flag("progress", progress)))
+        return table.table(self._fitted, table.diagnostics(self._fitted, replicates, seed, progress))
 
     def predictive_check(
         self,
@@ -51,6 +55,9 @@ class Checks(Predictions):
         corrected: bool = False,
         percentiles: Sequence[float] = (5, 50, 95),
         level: float = 0.95,
+        threads: int | None = None,
+        client: Any = None,
+        progress: bool = True,
     ) -> pd.DataFrame:
         """Statistics of the observations in bins, with their intervals over simulated trials.
 
@@ -74,6 +81,10 @@ class Checks(Predictions):
             Of a continuous endpoint.
         level : float
             Of the intervals.
+        threads, client : optional
+            Where to simulate; by default the fit's.
+        progress : bool
+            Whether to show a bar after two seconds.
 
         Returns
         -------
@@ -87,6 +98,7 @@ class Checks(Predictions):
         """
         options: dict[str, Any] = {"endpoint": endpoint, "x": x, "by": by, "bins": bins}
         options |= {"corrected": corrected, "percentiles": percentiles, "level": level}
+        options |= {"threads": threads, "client": client, "progress": progress}
         return predictive.predictive_check(self._fitted, replicates, seed, **options).table
 
     def loo(self, draws: int = 2048, seed: int = 0, progress: bool = True) -> pd.DataFrame:

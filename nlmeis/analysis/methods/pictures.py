@@ -36,6 +36,7 @@ class Pictures(Checks):
         by: Any = None,
         labels: Texts = None,
         units: Texts = None,
+        progress: bool = True,
     ) -> "Figure":
         """Observations against predictions, and residuals against time and predictions.
 
@@ -51,6 +52,8 @@ class Pictures(Checks):
             Text by name, as in {"DV": "Concentration"}.
         units : dict, optional
             Text by name, as in {"TIME": "h"}.
+        progress : bool
+            Whether to show a bar after two seconds.
 
         Returns
         -------
@@ -63,7 +66,7 @@ class Pictures(Checks):
         from ..plots.goodness import goodness_of_fit
 
         number, texts = self._fitted.endpoint(endpoint), self._labels(labels, units)
-        return goodness_of_fit(self._fitted, self._diagnostics, number, _scale(log), by, texts)
+        return goodness_of_fit(self._fitted, self._diagnostics(progress), number, _scale(log), by, texts)
 
     def plot_individuals(
         self,
@@ -174,7 +177,7 @@ class Pictures(Checks):
         ----------
         replicates, seed, **options
             As in `predictive_check`, whose options are `endpoint`, `x`, `by`, `bins`, `corrected`,
-            `percentiles` and `level`.
+            `percentiles`, `level`, `threads`, `client` and `progress`.
         log : bool, optional
             Whether DV has a log scale; by default the values decide.
         ax : matplotlib axes, optional

@@ -40,6 +40,7 @@ class ModelPredictions(Described):
         draws: int = 1024,
         seed: int = 0,
         threads: int | None = None,
+        progress: bool = True,
         **reading: Any,
     ) -> pd.DataFrame:
         """Predictions at given values: of a typical subject, or of patients with their own samples.
@@ -52,7 +53,7 @@ class ModelPredictions(Described):
             By default the starting values.
         given : DataFrame or path, optional
             Patients' doses and samples. Each subject of `data` then has the effects that those imply.
-        outputs, level, draws, seed
+        outputs, level, draws, seed, progress
             As in `fit.individuals`.
         threads : int, optional
         **reading
@@ -76,7 +77,7 @@ class ModelPredictions(Described):
             design = known.design_for(data, list(self.spec.outputs.values()), "typical", **reading)
             return predict(design, known.values, known.threads)
         patients = None if given is None else known.given(given, **reading)
-        return predictions.predict(known, data, patients, outputs, level, draws, seed, **reading)
+        return predictions.predict(known, data, patients, outputs, level, draws, seed, progress, **reading)
 
     def simulate(
         self,
@@ -157,6 +158,7 @@ class Predictions(Results):
         level: float = 0.9,
         draws: int = 1024,
         seed: int = 0,
+        progress: bool = True,
     ) -> pd.DataFrame:
         """Each subject's parameters, and the model's outputs.
 
@@ -172,6 +174,8 @@ class Predictions(Results):
             Weighted draws of each subject's effects.
         seed : int
             The same seed gives the same numbers.
+        progress : bool
+            Whether to show a bar after two seconds.
 
         Returns
         -------
@@ -182,7 +186,7 @@ class Predictions(Results):
         --------
         >>> table = fit.individuals({"auc": 320 / model["cl"]})[["auc", "auc_lower", "auc_upper"]]
         """
-        return predictions.individuals(self._fitted, outputs, at, level, draws, seed)
+        return predictions.individuals(self._fitted, outputs, at, level, draws, seed, progress)
 
     def predict(
         self,
@@ -193,6 +197,7 @@ class Predictions(Results):
         level: float = 0.9,
         draws: int = 1024,
         seed: int = 0,
+        progress: bool = True,
         **reading: Any,
     ) -> pd.DataFrame:
         """Predictions at the estimates: of a typical subject, or of patients with their own samples.
@@ -204,7 +209,7 @@ class Predictions(Results):
         given : DataFrame or path, optional
             Doses and observations: `fit.data`, or a new patient's. Each subject of `data` then has the
             effects that its observations there imply.
-        outputs, level, draws, seed
+        outputs, level, draws, seed, progress
             As in `individuals`.
         **reading
             Table options, such as `columns`, where a new table is to be read otherwise than the fit's.
@@ -221,7 +226,9 @@ class Predictions(Results):
         >>> trough = fit.predict(future, given=data[data["ID"] == 1])[["IPRED_lower", "IPRED_upper"]]
         """
         known = None if given is None else self._fitted.given(given, **reading)
-        return predictions.predict(self._fitted, data, known, outputs, level, draws, seed, **reading)
+        return predictions.predict(
+            self._fitted, data, known, outputs, level, draws, seed, progress, **reading
+        )
 
     def simulate(
         self,

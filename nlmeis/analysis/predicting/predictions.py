@@ -17,7 +17,7 @@ from ...model.individuals import individual_parameters
 from ...sampling.resampling import weighted_quantiles
 from ...sampling.streams import branch, stream, streams, uniforms
 from ...simulation.predict import on_rows
-from ...simulation.predictor import Predictor, class_probabilities, row_predictor, typical_classes
+from ...simulation.predictor import People, Predictor, class_probabilities, row_predictor, typical_classes
 from ..fitted import Fitted, tails
 
 SUFFIXES = ("", "_mean", "_sd", "_lower", "_upper")  # the first is for the value at the conditional mode
@@ -66,6 +66,16 @@ def _newcomers(fitted: Fitted, design: Design) -> np.ndarray:
     return sources < 0
 
 
+def most_likely(fitted: Fitted, design: Design) -> People:
+    """The subjects of `design` at their conditional modes in `fitted`. What is new has effects of 0."""
+    source, places = matched(fitted, design)
+    effects = np.where(places < 0, 0.0, fitted.modes[source[:, None], places])
+    classes = fitted.classes[source]
+    if (new := _newcomers(fitted, design)).any():
+        classes = np.where(new[:, None], typical_classes(design, fitted.values), classes)
+    return People(fitted.values, np.arange(len(source)), effects[..., None], classes)
+
+
 def conditional_draws(
     fitted: Fitted, design: Design, subjects: np.ndarray, draws: int, seed: int, room: Any = 0
 ) -> Iterator[Draws]:
@@ -73,10 +83,9 @@ def conditional_draws(
     source, new = matched(fitted, design)[0], _newcomers(fitted, design)[subjects]
     target = np.zeros(len(fitted.everyone), np.int64)
     target[source[subjects[~new]]], room = subjects[~new], np.broadcast_to(room, len(subjects))
-    for batch in (
-        fitted.posterior.batches(source[subjects[~new]], draws, seed, room[~new]) if not new.all() else ()
-    ):
-        yield batch._replace(subjects=target[batch.subjects])
+    if not new.all():
+        for batch in fitted.posterior.batches(source[subjects[~new]], draws, seed, room[~new]):
+            yield batch._replace(subjects=target[batch.subjects])
     if new.any() and (sites := fitted.posterior.sites(draws, seed)):
         count, shared = len(sites.given), [k for k, node in enumerate(design.between) if node.value.level]
         size = design.classes * -(-draws // count)
@@ -84,10 +93,8 @@ def conditional_draws(
         with np.errstate(divide="ignore"):
             prior = np.log(class_probabilities(design, fitted.values)[0])
         for own in subjects[new, None]:
-            site, effects = (
-                sites.given[0].of_subject[source[own]],
-                np.zeros((1, shared[-1] + 1, count * size)),
-            )
+            site = sites.given[0].of_subject[source[own]]
+            effects = np.zeros((1, shared[-1] + 1, count * size))
             effects[:, shared] = sites.effects[site].repeat(size, axis=2)
             log_weights = sites.log_weights[site].repeat(size, axis=1) + prior[own][:, classes]
             yield Draws(own, effects, effects, classes + 1, log_weights, size * np.arange(count + 1), [])
@@ -103,20 +110,11 @@ class Individuals:
         self.fitted, self.predictor, self.design = fitted, predictor, predictor.design
         self.source, self.places = matched(fitted, self.design)
 
-    def _effects(self, subjects: np.ndarray, known: np.ndarray, otherwise: Any) -> np.ndarray:
-        places = self.places[subjects]
-        return np.where(places[..., None] < 0, otherwise, known[np.arange(len(known))[:, None], places])
-
     def at_modes(self) -> np.ndarray:
         """The expressions (rows, expressions)."""
-        fitted, subjects = self.fitted, np.arange(len(self.source))
-        effects = self._effects(subjects, fitted.modes[self.source, :, None], 0.0)
-        classes = fitted.classes[self.source]
-        if (new := _newcomers(fitted, self.design)).any():
-            classes = np.where(new[:, None], typical_classes(self.design, fitted.values), classes)
-        return self.predictor(fitted.values, subjects, effects, classes, fitted.threads)[..., 0]
+        return self.predictor(*most_likely(self.fitted, self.design), self.fitted.threads)[..., 0]
 
-    def summaries(self, level: float, draws: int, seed: int) -> np.ndarray:
+    def summaries(self, level: float, draws: int, seed: int, progress: bool = False) -> np.ndarray:
         """The expressions (rows, expressions, `SUFFIXES`)."""
         fitted, counts = self.fitted, self.predictor.runner.row_counts
         probabilities, draws = tails(level), whole_number("draws", draws, 16, MOST_DRAWS)
@@ -130,13 +128,21 @@ class Individuals:
             Individuals(one, self.predictor)._weighted(wanted, own, stream(seed, k) if k else seed, room)
             for k, one in enumerate(sets)
         ]
-        for batches in zip(*sources, strict=True):
-            subjects = batches[0][0]
-            values, log_weights = (np.concatenate([batch[k] for batch in batches], axis=-1) for k in (1, 2))
-            parts = np.split(values, np.cumsum(counts[subjects])[:-1])
-            with np.errstate(all="ignore"):
-                summaries = [_summarize(*own, probabilities) for own in zip(parts, log_weights, strict=True)]
-            found[ranges(starts[subjects], counts[subjects]), :, 1:] = np.concatenate(summaries)
+        with fitted.running(progress=progress).bar(
+            "individuals", total=wanted.sum(), unit=" subjects"
+        ) as bar:
+            for batches in zip(*sources, strict=True):
+                subjects = batches[0][0]
+                values, log_weights = (
+                    np.concatenate([batch[k] for batch in batches], axis=-1) for k in (1, 2)
+                )
+                parts = np.split(values, np.cumsum(counts[subjects])[:-1])
+                with np.errstate(all="ignore"):
+                    summaries = [
+                        _summarize(*own, probabilities) for own in zip(parts, log_weights, strict=True)
+                    ]
+                found[ranges(starts[subjects], counts[subjects]), :, 1:] = np.concatenate(summaries)
+                bar.update(len(subjects))
         return found
 
     def _weighted(self, wanted: np.ndarray, draws: int, seed: int, room: np.ndarray) -> Iterator[tuple]:
@@ -154,7 +160,8 @@ class Individuals:
             counting = batch.log_weights > batch.log_weights.max(axis=1, keepdims=True) - _NEGLIGIBLE
             picks = np.where(counting, np.arange(counting.shape[1]), best)
             known = np.take_along_axis(batch.effects, picks[:, None], axis=2)
-            effects = self._effects(subjects, known, self._population(subjects, picks.shape[1], seed))
+            places, fresh = self.places[subjects], self._population(subjects, picks.shape[1], seed)
+            effects = np.where(places[..., None] < 0, fresh, known[np.arange(len(known))[:, None], places])
             values = self.predictor(fitted.values, subjects, effects, batch.classes[picks], fitted.threads)
             log_weights = np.where(counting, batch.log_weights, -np.inf)
             yield subjects, values, log_weights - np.logaddexp.reduce(log_weights, axis=1, keepdims=True)
@@ -208,6 +215,7 @@ def predict(
     level: float,
     draws: int,
     seed: int,
+    progress: bool = True,
     **reading: Any,
 ) -> pd.DataFrame:
     named = fitted.checked(outputs)
@@ -218,13 +226,19 @@ def predict(
     predictor = row_predictor(design, list(named.values()))
     columns = dict(zip(["PRED", *named], predictor.typical(fitted.values, fitted.threads).T, strict=True))
     if given is not None:
-        summaries = Individuals(given, predictor).summaries(level, draws, seed)
+        summaries = Individuals(given, predictor).summaries(level, draws, seed, progress)
         columns = {"PRED": columns["PRED"]} | _columns(["IPRED", *named], summaries)
     return on_rows(design, predictor.events, columns)
 
 
 def individuals(
-    fitted: Fitted, outputs: Mapping | None, at: str, level: float, draws: int, seed: int
+    fitted: Fitted,
+    outputs: Mapping | None,
+    at: str,
+    level: float,
+    draws: int,
+    seed: int,
+    progress: bool = True,
 ) -> pd.DataFrame:
     """The individual parameters and outputs, as they are on each subject's first or last row."""
     one_of("at", at, ("first", "last"))
@@ -240,5 +254,5 @@ def individuals(
     case = np.full(len(events.time), -1)
     case[rows[edges[:-1] if at == "first" else edges[1:] - 1]] = 0
     predictor = Predictor(design, [list(named.values())], case)
-    summaries = Individuals(fitted, predictor).summaries(level, draws, seed)
+    summaries = Individuals(fitted, predictor).summaries(level, draws, seed, progress)
     return pd.DataFrame(_columns(list(named), summaries), index=ids)

@@ -12,6 +12,7 @@ from ...binding.design import Design
 from ...binding.needs import Reads
 from ...data import Reading, cells
 from ...errors import DataError
+from ...estimation.conditionals import Conditionals
 from ...estimation.estimate import Problem
 from ...estimation.settings import Settings
 from ...kernels.threads import thread_count
@@ -67,7 +68,10 @@ def at(fitted: Fitted, values: np.ndarray) -> Fitted:
     if np.array_equal(values, fitted.values) or not len(fitted.scored):
         return fitted
     design = fitted.design
-    return Published(fitted.spec, values, fitted.threads, design.new(design.events.frame), **design.reading)
+    made = Published(fitted.spec, values, fitted.threads, design.new(design.events.frame), **design.reading)
+    # At once, since Python 3.11 computes a cached property for one thread at a time, across all instances.
+    made.posterior = Conditionals(made.problem)
+    return made
 
 
 def published(spec: Specification, data: Any, params: Any, uncertainty: Any, **options: Any) -> Published:

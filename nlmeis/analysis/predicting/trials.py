@@ -1,22 +1,22 @@
 """Simulated trials: of new or known subjects, at one set of parameters or with their uncertainty."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
-from ...arguments import flag, whole_number
+from ...arguments import whole_number
 from ...binding.design import Design
 from ...data.names import suggestion
 from ...errors import ModelError
-from ...kernels.threads import thread_count
 from ...sampling.streams import branch, stream
 from ...simulation.chances import chances, subject_keys
+from ...simulation.limits import MAX_REPLICATES
 from ...simulation.people import Known, Population
-from ...simulation.simulate import MAX_REPLICATES
+from ...simulation.running import ALONE, Running
 from ...simulation.tables import simulate
 from ..fitted import Fitted
 from ..inferring.uncertainty import parameter_sets
@@ -33,9 +33,7 @@ class Trial:
     fitted: Fitted
     given: Fitted | None
     seed: int
-    threads: int
-    client: Any
-    progress: bool
+    running: Running
     reading: dict[str, Any]
 
     @classmethod
@@ -53,25 +51,43 @@ class Trial:
         for name in reading.keys() - READING:
             options = [*READING, "given", "threads", "client", "progress", "replicates", "uncertainty"]
             raise ModelError(f"There is no option {name!r}.{suggestion(name, options)}")
-        threads, client = fitted.where(threads, client)
-        known = None if given is None else fitted.given(given, **reading)
-        seed, progress = whole_number("seed", seed, -np.inf), flag("progress", progress)
-        return cls(fitted, known, seed, thread_count(threads), client, progress, reading)
+        seed, running = whole_number("seed", seed, -np.inf), fitted.running(threads, client, progress)
+        return cls(fitted, None if given is None else fitted.given(given, **reading), seed, running, reading)
 
-    def population(self, values: np.ndarray, replicates: int, design: Design) -> Population:
-        """`values` are all parameters, or a set for each replicate."""
+    def population(self, design: Design, replicates: int, uncertainty: Any = None) -> Population:
+        """With `uncertainty`, each replicate has its own parameters."""
+        values = parameter_sets(self.fitted, uncertainty, replicates, self.seed)
+        if values.ndim == 1:
+            return self.populations([(design, replicates)], values)[0]
         known = None
-        if self.given is not None and values.ndim == 1:
-            known = _known(at(self.given, values), design, replicates, self.seed)
-        elif self.given is not None:  # what the samples say of the effects depends on the parameters
-            sets = tqdm(values, "conditioning", delay=2, leave=False, disable=not self.progress)
-            each = [_known(at(self.given, x), design, 1, stream(self.seed, k)) for k, x in enumerate(sets)]
+        if self.given is not None:  # what the samples say of the effects depends on the parameters
+            one = partial(_known_at, self.given, design, self.seed)
+            each: list[Any] = self.running.map(one, enumerate(values), "conditioning")
             known = each[0] and Known(*(np.concatenate(own, axis=-1) for own in zip(*each, strict=True)))
+        return self._population(design, values, replicates, known)
+
+    def populations(self, sizes: Iterable[tuple[Design, int]], values: np.ndarray) -> list[Population]:
+        """For designs and their replicates, at one set of parameters. Subjects are conditioned only once."""
+        given = self.given and at(self.given, values)
+        return [
+            self._population(
+                design, values, count, given and _known(given, design, count, self.seed, self.running)
+            )
+            for design, count in sizes
+        ]
+
+    def _population(
+        self, design: Design, values: np.ndarray, replicates: int, known: Known | None
+    ) -> Population:
         redraw = hasattr(self.fitted, "fit") or known is not None
         return Population(design, values, replicates, self.seed, redraw, known)
 
 
-def _known(given: Fitted, design: Design, replicates: int, seed: int) -> Known | None:
+def _known_at(given: Fitted, design: Design, seed: int, numbered: tuple[int, np.ndarray]) -> Known | None:
+    return _known(at(given, numbered[1]), design, 1, stream(seed, numbered[0]), ALONE)
+
+
+def _known(given: Fitted, design: Design, replicates: int, seed: int, running: Running) -> Known | None:
     """Resampled from each subject's weighted draws. None if nobody has a sample."""
     source, places = matched(given, design)
     if not len(given.scored):
@@ -79,14 +95,13 @@ def _known(given: Fitted, design: Design, replicates: int, seed: int) -> Known |
     known = Known(np.empty((*places.shape, replicates)), np.empty((len(source), replicates), np.int64))
     sites, pool = design.sites, max(_POOL * replicates, _LEAST_POOL)
     shared = sites and chances(branch(sites.keys, stream(seed, "given")), replicates)[sites.of_subject]
-    for batch in conditional_draws(given, design, np.arange(len(source)), pool, seed):
+    batches = conditional_draws(given, design, np.arange(len(source)), pool, seed)
+    for batch in running.bar("conditioning", batches, unit=" batches"):
         subjects = batch.subjects
         u = chances(branch(subject_keys(design, subjects, seed), stream("given")), replicates)
         weights = np.exp(batch.log_weights - batch.log_weights.max(axis=1, keepdims=True)).cumsum(axis=1)
         for k, subject in enumerate(subjects):
-            if (
-                shared is not None
-            ):  # a site's subjects pick from the same group, which is one draw of the site
+            if shared is not None:  # a site's subjects pick from one group, which is one draw of the site
                 edges = np.append(0.0, weights[k] / weights[k, -1])[batch.bounds]
                 group = np.searchsorted(edges, shared[subject]) - 1
                 u[k] = edges[group] + u[k] * np.diff(edges)[group]
@@ -105,15 +120,6 @@ def trials(
         name: options.pop(name) for name in ("lloq", "uloq", "events", "rule", "visits") if name in options
     }
     trial = Trial.of(fitted, seed, **options)
-    population = partial(trial.population, parameter_sets(fitted, uncertainty, replicates, seed), replicates)
+    population = partial(trial.population, replicates=replicates, uncertainty=uncertainty)
     design_for = partial(fitted.design_for, data, **trial.reading)
-    return simulate(
-        fitted.spec,
-        design_for,
-        population,
-        replicates,
-        trial.threads,
-        trial.client,
-        progress=trial.progress,
-        **own,
-    )
+    return simulate(fitted.spec, design_for, population, replicates, trial.running, **own)

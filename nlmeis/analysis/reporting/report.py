@@ -25,7 +25,11 @@ def sections(
 ) -> Iterator[tuple[str, str]]:
     """Headings with their HTML. A diagnostic that this model cannot give is replaced by the reason."""
     for heading, make in tqdm(
-        _contents(fit, fitted, labels or Labels()), "report", delay=2, leave=False, disable=not progress
+        _contents(fit, fitted, labels or Labels(), progress),
+        "report",
+        delay=2,
+        leave=False,
+        disable=not progress,
     ):
         try:
             made = make()
@@ -35,7 +39,9 @@ def sections(
             yield heading, made if isinstance(made, str) else picture_html(made, heading)
 
 
-def _contents(fit: Diagnosed, fitted: Fitted, labels: Labels) -> list[tuple[str, Callable[[], Any]]]:
+def _contents(
+    fit: Diagnosed, fitted: Fitted, labels: Labels, progress: bool
+) -> list[tuple[str, Callable[[], Any]]]:
     contents: list[tuple[str, Callable[[], Any]]] = []
     texts = {"labels": labels.labels, "units": labels.units}
     events, endpoints = fitted.design.events, list(fit.spec.observed.items())
@@ -47,8 +53,10 @@ def _contents(fit: Diagnosed, fitted: Fitted, labels: Labels) -> list[tuple[str,
         by = Censored(fitted).explained_by(number)
         own: dict[str, Callable[[], Any]] = {
             "Observations": partial(_observations, fitted, number, labels),
-            "Goodness of fit": partial(fit.plot_gof, endpoint=key, **texts),
-            "Predictive check": partial(fit.plot_vpc, endpoint=key, corrected=corrected, by=by, **texts),
+            "Goodness of fit": partial(fit.plot_gof, endpoint=key, progress=progress, **texts),
+            "Predictive check": partial(
+                fit.plot_vpc, endpoint=key, corrected=corrected, by=by, progress=progress, **texts
+            ),
             "Individual fits": partial(fit.plot_individuals, endpoint=key, **texts),
         }
         if isinstance(distribution, TimeToEvent):

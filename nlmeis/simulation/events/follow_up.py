@@ -6,10 +6,10 @@ on to the study's end, and each replicate cuts it at a time drawn from those at 
 
 import numpy as np
 
-from ..binding.design import Design
-from ..kernels.runner import ranges
-from ..sampling.streams import branch, stream
-from .chances import chances, row_places, subject_keys
+from ...binding.design import Design
+from ...kernels.runner import ranges
+from ...sampling.streams import branch, stream
+from ..chances import chances, row_places, subject_keys
 from .studies import followed_alike
 from .terminal import observed_ends
 

@@ -7,8 +7,8 @@ So records are split by the column that best explains their dropout, for as long
 import numpy as np
 import pandas as pd
 
-from ..binding.design import Design
-from ..data import cells
+from ...binding.design import Design
+from ...data import cells
 
 _LEVEL = 0.01  # of the log-rank tests of all columns together. A needless split costs only precision
 _MOST_LABELS = 50

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..binding.design import Design
-from ..data import cells
-from ..data.names import fold
-from ..errors import ModelError
-from ..model.distributions import TimeToEvent
-from ..model.expression import Expr
+from ...binding.design import Design
+from ...data import cells
+from ...data.names import fold
+from ...data.rows import latest
+from ...errors import ModelError
+from ...model.distributions import TimeToEvent
+from ...model.expression import Expr
 from .follow_up import Records
 from .hazards import Occurrences
 from .terminal import Deaths, missed_visits, observed_ends, require_planned_doses, terminal_events
@@ -44,8 +45,7 @@ def ahead_of(design: Design, after: np.ndarray, time: np.ndarray) -> np.ndarray:
 def slots(design: Design, after: np.ndarray, time: np.ndarray) -> Slots:
     """For rows at these times, each in the period of its event in `after`, and later unless that opens it."""
     events, (at, goes_on) = design.events, _latest(design, after, time)
-    is_row = events.origin == np.arange(len(events.row))
-    previous = np.maximum.accumulate(np.where(is_row, np.arange(len(is_row)), 0))[at]
+    previous = latest(events.is_row)[at]
     return Slots(
         events.row[previous] + np.where(time < events.time[at], -0.25, 0.5),
         np.where(goes_on[at], events.before_row[at + goes_on[at]], events.at_row[at]),

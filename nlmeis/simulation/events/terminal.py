@@ -9,12 +9,12 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from ..binding.design import Design
-from ..errors import DataError, ModelError
-from ..kernels.runner import ranges
-from ..model.distributions import Censoring, TimeToEvent
-from .hazards import Occurrences, People
-from .predictor import Predictor
+from ...binding.design import Design
+from ...errors import DataError, ModelError
+from ...kernels.runner import ranges
+from ...model.distributions import Censoring, TimeToEvent
+from ..predictor import People, Predictor
+from .hazards import Occurrences
 from .studies import followed_alike
 
 

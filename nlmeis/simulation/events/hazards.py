@@ -6,30 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..binding.design import Design
-from ..errors import ModelError
-from ..kernels.lanes import WIDTH
-from ..kernels.runner import ranges
-from ..model.distributions import TimeToEvent
-from ..model.expression import Expr
-from ..sampling.streams import branch
-from .chances import chances, row_places
-from .designs import with_times
-from .predictor import Predictor
+from ...binding.design import Design
+from ...errors import ModelError
+from ...kernels.lanes import WIDTH
+from ...kernels.runner import ranges
+from ...model.distributions import TimeToEvent
+from ...model.expression import Expr
+from ...sampling.streams import branch
+from ..chances import chances, row_places
+from ..designs import with_times
+from ..predictor import People, Predictor
 
 MAX_REPEATS = 10_000  # events expected of one subject
 MAX_OCCURRENCES = 20_000_000  # and of all, over the replicates
 _ACCURACY = 1e-7  # of the cumulative hazard at an event time, relative
 PROBES = 20_000  # times that one call of the kernel tries, which bounds its memory
-
-
-class People(NamedTuple):
-    """Simulated subjects, as `Predictor` takes them."""
-
-    values: np.ndarray
-    subjects: np.ndarray
-    effects: np.ndarray
-    classes: np.ndarray
 
 
 class Occurrences(NamedTuple):
