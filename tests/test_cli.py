@@ -17,7 +17,7 @@ FIT = ["fit", "model.py", "data.csv", "--out", "run1", "--column", "ID=Subject"]
 
 
 @pytest.fixture(autouse=True)
-def study(tmp_path, monkeypatch):
+def study(tmp_path, monkeypatch, without_pixels):
     monkeypatch.chdir(tmp_path)
     Path("model.py").write_text(MODEL)
     Path("data.csv").write_text("Subject,DV\n007,1\n007,2\n7,6\n")

@@ -190,15 +190,13 @@ def test_every_public_call_is_here():
     assert public - {*CALLS, *LONG_CALLS, *BUILDING, *NO_CALLS.split()} == set()
 
 
-def assert_drawn(figure, *_, **__):
+def assert_drawn(figure):
     assert any(axes.has_data() for axes in figure.axes)
 
 
 @pytest.fixture(autouse=True)
-def in_an_empty_folder_without_rendering(tmp_path, monkeypatch):
-    """Pictures are built but not turned into pixels, which takes most of a report's time."""
+def in_an_empty_folder(tmp_path, monkeypatch, without_pixels):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Figure, "savefig", assert_drawn)
 
 
 def outcome(name, call, fit):

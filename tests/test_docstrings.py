@@ -206,7 +206,7 @@ def examples():
 
 
 @pytest.mark.parametrize(("name", "text"), examples().items(), ids=examples())
-def test_an_example(name, text, names, tmp_path, monkeypatch):
+def test_an_example(name, text, names, tmp_path, monkeypatch, without_pixels):
     monkeypatch.chdir(tmp_path)
     names["data"][["ID", "TIME", "DV", "AMT"]].to_csv("study.csv", index=False, na_rep=".")
     Path("run1.mod").write_text(STREAM)

@@ -29,7 +29,9 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page(page):
+def test_a_page(page, request):
+    if page.name == "index.md":  # reporting.md renders the same report
+        request.getfixturevalue("without_pixels")
     names = {"__name__": "__main__"}
     for example in EXAMPLE.findall(page.read_text("utf-8")):
         exec(compile(example, page.name, "exec"), names)

@@ -55,9 +55,21 @@ ROWS = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=12)
-@given(st.lists(DISTRIBUTIONS, min_size=1, max_size=2), st.lists(ROWS, min_size=1, max_size=8), st.booleans())
-def test_a_result_or_a_clear_error(distributions, rows, exact):
+def test_a_result_or_a_clear_error():
+    simulated = []
+
+    @settings(max_examples=12)
+    @given(
+        st.lists(DISTRIBUTIONS, min_size=1, max_size=2), st.lists(ROWS, min_size=1, max_size=8), st.booleans()
+    )
+    def check(distributions, rows, exact):
+        simulated.append(is_simulated(distributions, rows, exact))
+
+    check()
+    assert any(simulated)  # or refusing everything would pass
+
+
+def is_simulated(distributions, rows, exact):
     model = nl.Model(dict(enumerate(distributions)))
     table = pd.DataFrame(rows).assign(DVID=lambda t: t["DVID"] % len(distributions))
     if model.states or "time_after_dose" in repr(model):
@@ -73,8 +85,9 @@ def test_a_result_or_a_clear_error(distributions, rows, exact):
     try:
         simulated = model.simulate(table, replicates=2, events="exact" if exact else "interval")
     except (nl.DataError, nl.ModelError):
-        return
+        return False
     for _, replicate in simulated.groupby("REPLICATE"):
         assert not np.isinf(replicate["DV"]).any() and replicate["DV"].notna().any()
         with suppress(nl.ModelError):  # a replicate is always a valid table
             assert np.isfinite(model.loglike(replicate, draws=64).llf)
+    return True
