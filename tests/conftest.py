@@ -16,8 +16,7 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_finish():
-    """The collector would go through all that has been imported every few tests."""
-    gc.freeze()
+    """Or the collector would go through all that has been imported, every few tests."""
     gc.set_threshold(20_000)
 
 
