@@ -58,6 +58,7 @@ def jobs(fit, folder):
         steady[:3],
     )
     data.to_csv(table, index=False), (folder / "model.py").write_text(MODEL), fit.save(folder / "old.nlmeis")
+    some = steady[steady["ID"] % 10 == 0]
     one, uncensored = {"threads": 1, **QUIET}, data.drop(columns="CENS")
 
     def command(*words):
@@ -91,9 +92,7 @@ def jobs(fit, folder):
         "adaptive_proposal": lambda f: f.adaptive_proposal(1),
         "simulate, 100 trials": lambda f: f.simulate(replicates=100, uncertainty=True),
         "simulate, 10 trials with a rule": lambda f: f.simulate(course, 10, rule=rule, visits=visits),
-        "simulate, 20 trials, given and uncertain": lambda f: f.simulate(
-            None, 20, given=data, uncertainty=True
-        ),
+        "simulate, 5 trials, given, uncertain": lambda f: f.simulate(None, 5, given=data, uncertainty=True),
         "exposure, 100 replicates": lambda f: f.exposure(steady, replicates=100),
         "exposure, given": lambda f: f.exposure(window=(72, 84), given=data),
         "attainment": lambda f: f.attainment(steady, TARGET),
@@ -101,7 +100,9 @@ def jobs(fit, folder):
         "attainment, one patient, uncertain": lambda f: f.attainment(
             planned, TARGET, given=data[data["ID"] == 1], uncertainty=True
         ),
-        "choose_dose, 4 amounts": lambda f: f.choose_dose(steady, [100, 200, 300, 400], TARGET, given=data),
+        "choose_dose, 4 amounts, every tenth subject": lambda f: f.choose_dose(
+            some, [100, 200, 300, 400], TARGET, given=data[data["ID"] % 10 == 0]
+        ),
         "information": lambda f: model.information(data, params, **one),
         'information, "fo"': lambda f: model.information(uncensored, params, "fo", **one),
         **{
@@ -158,9 +159,9 @@ def main():
             (usual, many), first = jobs(fit, Path(folder)), size == options.sizes[0]
             for name, job in (usual | many if first else usual).items():
                 if name == "fit" or re.search(options.only, name):
-                    if first:
-                        job(copy.copy(fit))  # to compile
                     row = measured(job, fit)
+                    if first and row["s"] < 4:  # much of that may have been compiling
+                        row = measured(job, fit)
                     found.setdefault(name, {}).update({f"{size:,} subjects, s": row.pop("s")} | row)
     table = (
         pd.DataFrame(found)

@@ -65,8 +65,8 @@ def beside_rxode2(rscript, people, threads):
     table, rows = nl.regimen(100, 12, 14, times=[1], subjects=people), {}
     doses = table[table["EVID"] == 1]
     for form, model in models().items():
-        ours, cpu, wall = timed(model.exposure, doses, None, WINDOW, 1, threads=threads)
-        alike = timed(model.exposure, doses[:1], None, WINDOW, len(people), threads=threads)[1]
+        ours, cpu, wall = timed(model.exposure, doses, model.params, WINDOW, 1, threads=threads)
+        alike = timed(model.exposure, doses[:1], model.params, WINDOW, len(people), threads=threads)[1]
         parameters = model.simulate(table).query("EVID == 1")[["ka", "cl", "v", "q", "vp"]]
         theirs, their_cpu, their_wall, version = rxode2(rscript, form, parameters, threads)
         rows[form] = {"CPU s": cpu, "as replicates": alike, "rxode2": their_cpu, "ratio": their_cpu / cpu}
@@ -83,7 +83,13 @@ def one_patient(threads):
     samples = nl.regimen(100, 12, 4, times=[26, 47]).assign(WT=80, DV=[None, 2.9, 1.1])
     forecast = timed(model.predict, steady, given=samples, threads=threads)[1]
     choice = timed(
-        model.choose_dose, steady, [50, 100, 150, 200], {"AUC": (30, 45)}, given=samples, threads=threads
+        model.choose_dose,
+        steady,
+        [50, 100, 150, 200],
+        {"AUC": (30, 45)},
+        model.params,
+        given=samples,
+        threads=threads,
     )[1]
     print(f"One patient, CPU ms: {1e3 * forecast:.0f} to forecast, {1e3 * choice:.0f} to choose a dose")
 

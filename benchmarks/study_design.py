@@ -29,7 +29,7 @@ def references(_):
         "ordinal, is": (*knee(), "is", 127, KNEE, 1.043514),
     }
     for name, (model, table, method, size, expected, logdet) in cases.items():
-        options = {"method": method, "group_size": size, **QUIET}
+        options = {"params": model.params, "method": method, "group_size": size, **QUIET}
         model.information(table, tol=0.5, **options)
         found, seconds = timed(lambda: model.information(table, **options))  # noqa: B023
         se, _, ours = in_variances(found)
@@ -48,7 +48,10 @@ def references(_):
 
 def optimization(runs):
     def optimized(seed):
-        return warfarin(0.5).optimize_times(plan(TIMES), windows=(0, 120), group_size=32, seed=seed, **QUIET)
+        model = warfarin(0.5)
+        return model.optimize_times(
+            plan(TIMES), model.params, windows=(0, 120), group_size=32, seed=seed, **QUIET
+        )
 
     optimized(0)
     found = [timed(lambda: in_variances(optimized(seed).information)[2]) for seed in range(runs or 20)]  # noqa: B023
@@ -57,7 +60,10 @@ def optimization(runs):
 
 def errors(runs):
     """The spread over seeds, as a multiple of the reported Monte Carlo error."""
-    found = [warfarin().information(plan(TIMES), seed=seed, **QUIET) for seed in range(runs or 50)]
+    found = [
+        warfarin().information(plan(TIMES), warfarin().params, seed=seed, **QUIET)
+        for seed in range(runs or 50)
+    ]
     values = pd.DataFrame([{**each.bse, "ln det": each.logdet} for each in found])
     reported = pd.DataFrame([{**each.bse_mc_se, "ln det": each.logdet_mc_se} for each in found])
     yield "spread / reported", values.std() / np.sqrt((reported**2).mean())
@@ -73,7 +79,7 @@ def spread(runs):
         trials = model.simulate(table, replicates=runs or 500, **recording).groupby("REPLICATE")
         fits = [model.fit(trial, **QUIET) for _, trial in trials]
         sds = pd.DataFrame([fit.params for fit in fits]).std()
-        ratios = sds / model.information(table, **recording, **QUIET).bse
+        ratios = sds / model.information(table, model.params, **recording, **QUIET).bse
         yield name, {**ratios, "fits": len(fits), "converged": sum(fit.converged for fit in fits)}
 
 
@@ -82,7 +88,7 @@ def power(runs):
     model = warfarin().replace(cl=warfarin()["cl"] * nl.param("ratio", 0.8, lower=0) ** nl.column("DRUG"))
     table = nl.regimen(70, times=TIMES, subjects=pd.DataFrame({"DRUG": [0, 1]}))
     options = {"subjects": [24, 48], "replicates": runs or 200, **QUIET}
-    return model.power(model.fix(ratio=1), table, **options).table.iterrows()
+    return model.power(model.fix(ratio=1), table, model.params, **options).table.iterrows()
 
 
 if __name__ == "__main__":

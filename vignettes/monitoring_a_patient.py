@@ -43,8 +43,8 @@ def course(amount, times=()):
 
 # %%
 amounts, target, window = [250, 500, 625, 750, 1000, 1250], {"AUC": (400, 600)}, (120, 144)
-blind = model.choose_dose(course(1000), amounts, target, window=window)
-choice = model.choose_dose(course(1000), amounts, target, window=window, given=samples)
+blind = model.choose_dose(course(1000), amounts, target, model.params, window)
+choice = model.choose_dose(course(1000), amounts, target, model.params, window, given=samples)
 print(choice.assign(without_samples=blind["probability"]).round(3))
 dose = choice.query("best")["AMT"].item()
 

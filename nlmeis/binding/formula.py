@@ -124,14 +124,31 @@ def _model_matrix(formula: str, frame: pd.DataFrame) -> Any:
     from formulaic import Formula, SimpleFormula
 
     try:
-        if isinstance(parsed := Formula(formula), SimpleFormula):
-            with np.errstate(all="ignore"):
-                return parsed.get_model_matrix(frame, context={}, output="sparse", na_action="raise")
+        simple = isinstance(parsed := Formula(formula), SimpleFormula)
+        if simple and (least := _least_columns(parsed, frame)) <= MAX_COLUMNS:
+            return _evaluated(parsed, frame)
     except Exception as error:  # the formula's own code can raise anything
         reason = re.sub(r"\x1b\[[\d;]*m", "", str(error))
         reason = next((advice for sign, advice in _FROM_R.items() if re.search(sign, formula)), reason)
         raise ModelError(f"Cannot read the formula {formula!r}. {reason}") from None
+    if simple:
+        raise ModelError(f"The formula has {least:,} columns or more, but needs 1 to {MAX_COLUMNS:,}.")
     raise ModelError(f"Cannot read the formula {formula!r}. {_SIDES}")
+
+
+@np.errstate(all="ignore")
+def _evaluated(formula: Any, frame: pd.DataFrame) -> Any:
+    return formula.get_model_matrix(frame, context={}, output="sparse", na_action="raise")
+
+
+def _least_columns(formula: Any, frame: pd.DataFrame) -> int:
+    """Of its largest interaction, from the factors alone: formulaic is slow to cross large ones."""
+    from formulaic import SimpleFormula
+    from formulaic.parser.types import Term
+
+    crossed = [term.factors for term in formula if len(term.factors) > 1]
+    widths = {x: _evaluated(SimpleFormula([Term([x])]), frame).shape[1] for x in set().union(*crossed)}
+    return max((prod(max(widths[x] - 1, 1) for x in factors) for factors in crossed), default=0)
 
 
 _SIDES = (

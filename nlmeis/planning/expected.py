@@ -19,7 +19,7 @@ from .shrinkage import shrinkage
 
 METHODS = ("is", "fo")
 TOL = 0.01
-_MOST_AT_ONCE = 8192  # simulated subjects
+_SUBJECTS_AT_ONCE, _EVENTS_AT_ONCE = (64, 8192), 100_000  # of one simulated table
 
 
 def prior_information(protocol: Protocol, prior: Any) -> np.ndarray:
@@ -54,14 +54,9 @@ def _marginal(matrix: pd.DataFrame, names: list[str]) -> np.ndarray:
         raise ModelError("prior= tells of none of this model's free parameters.")
     scale = np.sqrt(np.diag(matrix)[~ours]) + 1e-150
     cross = matrix.loc[ours, ~ours] / scale
-    lost = (
-        cross @ np.linalg.pinv(matrix.loc[~ours, ~ours] / np.outer(scale, scale), 1e-12) @ cross.T.to_numpy()
-    )
-    return (
-        (matrix.loc[ours, ours] - lost.to_numpy())
-        .reindex(index=names, columns=names, fill_value=0.0)
-        .to_numpy()
-    )
+    others = matrix.loc[~ours, ~ours] / np.outer(scale, scale)
+    left = matrix.loc[ours, ours] - cross.to_numpy() @ np.linalg.pinv(others, 1e-12) @ cross.T.to_numpy()
+    return left.reindex(index=names, columns=names, fill_value=0.0).to_numpy()
 
 
 def _labelled(
@@ -94,12 +89,12 @@ def exact_information(
     """With as many simulated subjects as give every standard error a relative error of `tol`."""
     sample = Sample(protocol, tol, seed, running)
     protocol.check(running.threads)
-    wanted = sample.first
+    wanted, at_once = sample.first, int(np.clip(_EVENTS_AT_ONCE / protocol.events_each, *_SUBJECTS_AT_ONCE))
     with running.bar("information", unit=" subjects") as bar:
         while True:
             bar.total = wanted
             while len(sample) < 0.99 * wanted:
-                sample.add(min(wanted - len(sample), _MOST_AT_ONCE))
+                sample.add(min(wanted - len(sample), at_once))
                 bar.update(len(sample) - bar.n)
             mean = sample.information()
             shrunk = shrinkage(protocol.spec, sample.weights, sample.scored.unknown)

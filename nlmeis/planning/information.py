@@ -140,7 +140,7 @@ class Information:
         Examples
         --------
         >>> sparse = fit.data[(fit.data["EVID"] == 1) | (fit.data["TIME"] > 3)]
-        >>> rich, late = (fit.model.information(table, fit.params, "fo") for table in (fit.data, sparse))
+        >>> rich, late = (fit.information(table, "fo") for table in (fit.data, sparse))
         >>> late.efficiency(rich, ["cl"]) < 1
         True
         """

@@ -18,6 +18,7 @@ from ..analysis.inferring.chi_bar import critical_value
 from ..analysis.inferring.nesting import require_nested
 from ..analysis.inferring.refitting import printed, refit, require_maximum
 from ..arguments import probability
+from ..data.schedule import MAX_EVENTS
 from ..errors import ConvergenceWarning, DataError, ModelError, warn
 from ..estimation.estimate import Problem
 from ..estimation.settings import Settings
@@ -87,7 +88,7 @@ class Power:
 
         Examples
         --------
-        >>> fit.model.power(fit.model.fix(ka=1.0), fit.data, fit.params, tol=0.05).sample_size(0.9) > 12
+        >>> fit.power(model.fix(ka=1.0), tol=0.05).sample_size(0.9) > 12
         True
         """
         from scipy.optimize import brentq
@@ -126,6 +127,12 @@ def power(
 ) -> Power:
     if len(reduced.free_names) >= len(protocol.spec.free_names):
         raise ModelError("The full model must estimate more parameters: call full.power(reduced, data).")
+    room = int(MAX_EVENTS / protocol.events_each)  # subjects, in one table
+    if replicates and max(sizes) > room:
+        raise DataError(
+            f"A simulated trial of {max(sizes):,} subjects would have over {MAX_EVENTS:,} events, the limit. "
+            "Leave out replicates=, or give smaller subjects=."
+        )
     threads, client, progress = running
     protocol.check(threads)
     true, n = dict(zip(protocol.spec.names, protocol.values, strict=True)), np.array(sizes)
@@ -145,7 +152,8 @@ def power(
 
     while True:
         sample = Sample(protocol, tol, stream(seed, "power", count), running, evened=0.0)
-        table = sample.add(count := count or sample.first)
+        most = min(sample.most, room)
+        table = sample.add(count := count or min(sample.first, most))
         null = estimated(reduced, table, start, True)
         require_maximum(null, "Power", "the reduced model's fit of a large simulated study")
         if curve is None:
@@ -157,13 +165,13 @@ def power(
         errors, start = (curve(n * (each + error)) - curve(n * (each - error))) / 2, null.estimate.values
         if errors.max() <= tol:
             break
-        if count == sample.most:
+        if count == most:
             problem = (
                 f"After {count:,} simulated subjects, power is known to {errors.max():.2g}, not {tol:g}."
             )
             warn(problem, ConvergenceWarning)
             break
-        count = min(int(count * np.clip(1.2 * (errors.max() / tol) ** 1.5, 2.0, 16.0)), sample.most)
+        count = min(int(count * np.clip(1.2 * (errors.max() / tol) ** 1.5, 2.0, 16.0)), most)
 
     found = pd.DataFrame({"power": curve(n * each), "mc_se": errors}, pd.Index(sizes, name="subjects"))
     if replicates:
@@ -185,9 +193,8 @@ def _noncentrality(sample: Sample, null: Results) -> tuple[float, float]:
     mean, errors = sample.controlled(ratios[:, None], scored.score[:, 1] @ sample.axes()[0])
     # The reduced fit misses the nearest model by a chi-square, and its likelihood has an error of its own.
     missed = np.array([null.df_model, np.hypot((2 * null.df_model) ** 0.5, 2 * null.llf_se)]) / len(sample)
-    return float(mean[0] / subjects - missed[0]), float(
-        np.hypot(np.linalg.norm(errors) / subjects, missed[1])
-    )
+    error = np.hypot(np.linalg.norm(errors) / subjects, missed[1])
+    return float(mean[0] / subjects - missed[0]), float(error)
 
 
 def _statistic(

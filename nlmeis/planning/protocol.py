@@ -82,6 +82,7 @@ class Protocol:
         self.kind = _kinds(design, [*apart, *(x for x in limits if isinstance(x, str))])
         self.sizes = np.bincount(self.kind, _group_sizes(design, group_size))
         self.first = np.unique(self.kind, return_index=True)[1]  # the subject that stands for each kind
+        self.events_each = np.average(np.diff(events.start)[self.first], weights=self.sizes)  # of a subject
         # The events that are rows of the table, and where each subject's start among them.
         self.listed = np.flatnonzero(events.is_row)
         self.start = np.searchsorted(design.subject[self.listed], np.arange(len(events.ids) + 1))

@@ -44,3 +44,9 @@ def test_an_adaptive_proposal_serves_a_fit(sampler):
     )
     assert own["llf"] != usual["llf"] and own["ess"] > 0.4 * own["draws"]
     assert abs(own["llf"] - usual["llf"]) < 5 * np.hypot(own["llf_se"], usual["llf_se"]) < 0.1
+
+
+def test_stepping_stones_pass_over_subjects_without_observations():
+    data = pd.DataFrame({"ID": [1, 2, 3], "DV": [0.5, None, -1], "MDV": [0, 1, 0]})
+    fit = nl.Model(nl.Normal(nl.effect("a", 1), 1)).evaluate(data)
+    assert sorted(fit.stepping_stones(draws=256).index) == [1, 3]

@@ -114,3 +114,11 @@ def test_a_value_beyond_what_the_formula_saw_has_no_prediction(formula, new):
 def test_what_is_no_linear_predictor_is_refused(formula, reason):
     with pytest.raises(nl.ModelError, match=reason):
         nl.linear(formula, TABLE)
+
+
+def test_a_huge_interaction_is_refused_before_it_is_made():
+    table = pd.DataFrame(
+        {name: np.arange(200) % count for name, count in zip("ABD", (97, 89, 83), strict=True)}
+    )
+    with pytest.raises(nl.ModelError, match="692,736 columns or more"):
+        nl.linear("C(A) * C(B) * C(D)", table)

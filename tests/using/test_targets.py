@@ -6,6 +6,7 @@ import pytest
 from scipy import integrate, stats
 
 import nlmeis as nl
+from nlmeis.estimation.conditionals import Conditionals
 
 CP = nl.compartments(cl=nl.lognormal("cl", 4, sd=0.3) * nl.column("WT") / 70, v=30)
 MODEL = nl.Model(nl.LogNormal(CP, nl.param("sd", 0.2, lower=0)))
@@ -124,3 +125,20 @@ def test_the_picture_has_the_median_and_band_of_each_regimen():
     time, edge = high.collections[0].get_paths()[0].vertices.T
     rates = np.log(200 / 30 / edge[time > 1]) / time[time > 1] * 30 / 4
     np.testing.assert_allclose(np.log([rates.min(), rates.max()]), [-0.493, 0.493], atol=0.08)
+
+
+def test_regimens_share_a_patients_conditioning(monkeypatch):
+    samples = pd.DataFrame({"ID": 1, "TIME": [0, 10], "AMT": [100, 0], "WT": 70, "DV": [None, 0.9]})
+    regimens = {amount: steady(amount, PEOPLE[1:2]) for amount in (110, 130)}
+    options = {"given": samples, "uncertainty": pd.DataFrame({"cl": [3, 4, 5]}), "draws": 3}
+    apart = pd.concat([MODEL.attainment(x, {"AUC": (30, None)}, **options) for x in regimens.values()])
+    made, make = [], Conditionals.__init__
+    monkeypatch.setattr(Conditionals, "__init__", lambda *given: made.append(make(*given)))
+    together = MODEL.attainment(regimens, {"AUC": (30, None)}, **options)
+    assert together.drop(columns="regimen").equals(apart.reset_index(drop=True))
+    assert len(made) == 3 and (together["lower"] < together["upper"]).all()
+
+
+def test_a_limit_on_a_covariate_joins_those_on_the_measures():
+    found = MODEL.attainment(steady(100), {"AUC": (25, None), "WT": (50, None)}, MODEL.params, by="WT")
+    assert found["probability"][0] == 0 and abs(found["probability"][1] - 0.5) < 4 * found["mc_se"][1]

@@ -81,3 +81,12 @@ def test_the_area_of_a_log_does_not_pass_for_an_exposure():
     with pytest.warns(UserWarning, match="predicts a log"):
         model.exposure(table)
     assert model.exposure(table, output="cp")["AUC"].item() == pytest.approx(50)
+
+
+def test_a_new_subject_of_a_known_site_does_not_take_a_neighbours_class():
+    rare = nl.subpopulation("group", nl.param("p", 0.1, 0, 1)) == 1
+    model = nl.Model(nl.Normal(np.where(rare, 50, 0) + nl.effect("site", 1, level="SITE"), 1))
+    known = pd.DataFrame({"ID": [1, 2, 3], "SITE": [1, 1, 2], "TIME": 0, "DV": [52, 52, 0]})
+    new = pd.DataFrame({"ID": [1, 9], "SITE": 1, "TIME": 0})
+    found = model.exposure(new, model.params, given=known)
+    assert found["CAVG"].tolist() == pytest.approx([50 + 4 / 3, 4 / 3], abs=1e-3)
