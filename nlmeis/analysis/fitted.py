@@ -56,6 +56,16 @@ class Fitted:
         same = self._data is None and isinstance(data, pd.DataFrame) and data.equals(self.fit.data)
         return self if same else Fitted(self.fit, data, **reading)
 
+    def among(self, keys: Sequence[str]) -> "Fitted":
+        """Conditioned on the subjects with these `events.keys` alone, if that spares most of the work."""
+        design, events = self.design, self.design.events
+        kept = pd.Index(events.keys).isin(keys)[design.subject]
+        # Subjects of a site inform each other, and without IDs, other rows would be other subjects.
+        if kept.mean() > 0.5 or not events.scored[kept].any() or design.sites or "ID" not in events.names:
+            return self
+        # The whole table has settled what these rows mean.
+        return self.given(events.frame.iloc[np.unique(events.row[kept])], **self._reading | {"strict": False})
+
     def drawn(self, count: int, seed: int) -> np.ndarray:
         """The parameters of so many replicates. A posterior has a set for each."""
         return self.values

@@ -92,8 +92,10 @@ class _Groups:
         self.labels, self.sizes = self.labels.reset_index(drop=True), np.bincount(self.code)
         self._order = np.argsort(self.code, kind="stable")
 
-    def enough(self) -> int:
-        return max(min(-(-_IN_A_GROUP // self.sizes.min()), _IN_ALL // len(self.code)), _FEWEST)
+    def enough(self, fewest: int = _FEWEST) -> int:
+        """Replicates. Subjects that share a site do not make up for few of those."""
+        fewest = _FEWEST if self.exposures.design.sites else fewest
+        return max(min(-(-_IN_A_GROUP // self.sizes.min()), _IN_ALL // len(self.code)), fewest)
 
     def shares(self, target: Target, population: Population, running: Running) -> np.ndarray:
         """(groups, replicates)."""
@@ -105,6 +107,9 @@ class _Groups:
         """Replicates are independent, as the subjects of one are not if they share a site."""
         se = shares.std(axis=1, ddof=1) / shares.shape[1] ** 0.5
         return self.labels.assign(probability=shares.mean(axis=1), mc_se=se)
+
+
+Regimen: TypeAlias = tuple[_Groups, int]  # with its number of replicates
 
 
 def _replicates(replicates: int, rows: int) -> int:
@@ -143,32 +148,39 @@ def attainment(
     """The same random numbers make the people at each set of parameters, so only those move the interval."""
     probabilities, draws = tails(level), whole_number("draws", draws, 2, MAX_REPLICATES)
 
-    def regimens(**options: Any) -> list[tuple[_Groups, int]]:
-        groups = [_Groups(Exposures(trial, x, **measured, **options), by) for x in regimens_of(data)]
-        return [
-            (x, _replicates(x.enough() if replicates is None else replicates, len(x.code))) for x in groups
-        ]
+    def regimens(fewest: int, **options: Any) -> list[Regimen]:
+        each = [_Groups(Exposures(trial, x, **measured, **options), by) for x in regimens_of(data)]
+        if replicates is None:
+            return [(x, checked_size(x.enough(fewest), len(x.code), MAX_ROWS)) for x in each]
+        return [(x, _replicates(replicates, len(x.code))) for x in each]
 
-    each, sets = regimens(), parameter_sets(trial.fitted, uncertainty, draws, trial.seed)
+    each, sets = regimens(_FEWEST), parameter_sets(trial.fitted, uncertainty, draws, trial.seed)
     shares = _shares(trial, each, target, trial.fitted.values)
     tables = [groups.table(own) for (groups, _), own in zip(each, shares, strict=True)]
     if sets.ndim == 2:
-        one = partial(_probabilities, replace(trial, running=ALONE), regimens(tolerance=_ROUGH), target)
-        for table, *found in zip(tables, *trial.running.map(one, sets, "attainment"), strict=True):
+        # An interval needs only what the parameters change, and in a large table one replicate shows that.
+        each = regimens(1, tolerance=_ROUGH)
+        given = trial.given and trial.given.among(
+            [k for x, _ in each for k in x.exposures.design.events.keys]
+        )
+        one = partial(_probabilities, replace(trial, given=given, running=ALONE), each, target)
+        found = trial.running.map(one, [trial.fitted.values, *sets], "attainment")
+        for table, centre, *others in zip(tables, *found, strict=True):
             # The k-th of n values stands at k / (n + 1). The usual rule gives intervals that are too short.
-            table["lower"], table["upper"] = np.quantile(found, probabilities, axis=0, method="weibull")
+            limits = np.quantile(others, probabilities, axis=0, method="weibull")
+            table["lower"], table["upper"] = np.clip(
+                limits + (table["probability"].to_numpy() - centre), 0, 1
+            )
     return by_regimen(data, tables)
 
 
-def _shares(trial: Trial, regimens: list[tuple[_Groups, int]], target: Target, values: np.ndarray) -> list:
-    """For each regimen's groups, and its number of replicates."""
+def _shares(trial: Trial, regimens: list[Regimen], target: Target, values: np.ndarray) -> list:
+    """For each regimen: (groups, replicates)."""
     populations = trial.populations([(x.exposures.design, count) for x, count in regimens], values)
     return [x.shares(target, own, trial.running) for (x, _), own in zip(regimens, populations, strict=True)]
 
 
-def _probabilities(
-    trial: Trial, regimens: list[tuple[_Groups, int]], target: Target, values: np.ndarray
-) -> list:
+def _probabilities(trial: Trial, regimens: list[Regimen], target: Target, values: np.ndarray) -> list:
     return [shares.mean(axis=1) for shares in _shares(trial, regimens, target, values)]
 
 

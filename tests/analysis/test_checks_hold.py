@@ -247,7 +247,7 @@ def test_residuals_do_not_depend_on_the_unit_of_one_endpoint():
         )
         return model.evaluate(data, method="laplace").table(50)[["IWRES", "CWRES", "NPDE"]]
 
-    np.testing.assert_allclose(table(1000.0), table(1.0), atol=1e-4)
+    np.testing.assert_allclose(table(1000.0), table(1.0), atol=1e-6)
 
 
 def test_later_calls_use_the_client_of_the_fit_while_it_is_open():

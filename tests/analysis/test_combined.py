@@ -45,13 +45,13 @@ def test_tables_match_the_closed_form():
         mean = means[terms(every).argmax()]
         mode = omega @ z.T @ np.linalg.solve(cov, y - mean)
         np.testing.assert_allclose(rows["PRED"], means[1])
-        np.testing.assert_allclose(rows["IPRED"], mean + z @ mode, atol=1e-4)
+        np.testing.assert_allclose(rows["IPRED"], mean + z @ mode, atol=1e-6)
         unit = np.where(pk, 0.5, 0.3)
         cwres = linalg.solve(linalg.sqrtm(cov / np.outer(unit, unit)), (y - mean) / unit)
         np.testing.assert_allclose(rows["CWRES"], cwres, atol=1e-4)
-        np.testing.assert_allclose(individuals.loc[subject, "b"], 1 + mode[1], atol=1e-4)
+        np.testing.assert_allclose(individuals.loc[subject, "b"], 1 + mode[1], atol=1e-6)
         by_occasion = fit.effects.loc[subject, [f"eta_a_OCC[{o}]" for o in occasions]]
-        np.testing.assert_allclose(by_occasion, mode[2:], atol=1e-4)
+        np.testing.assert_allclose(by_occasion, mode[2:], atol=1e-6)
         exact = [np.log(terms(every).sum() / terms(np.delete(every, k)).sum()) for k in every]
         errors += list((loo["loo"][rows.index] - exact) / loo["loo_se"][rows.index])
     assert np.abs(errors).max() < stats.t.isf(1e-3 / len(errors), 15)  # each error rests on 16 groups

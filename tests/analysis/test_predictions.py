@@ -78,7 +78,7 @@ def test_a_seen_occasion_keeps_its_effect_and_a_new_one_gets_the_populations():
     between = 1 + 4.0 * np.array([[0, 0], [0, 1], [1, 0]])
     gain = between @ np.linalg.inv(1 + 4.25 * np.eye(2))
     assert_normal_summary(found, "IPRED", gain @ [3, -1], np.sqrt(5 - (gain * between).sum(axis=1)))
-    np.testing.assert_allclose(fit.table()["IPRED"], [*(gain @ [3, -1])[[2, 1]], 5 / 5.25], atol=1e-4)
+    np.testing.assert_allclose(fit.table()["IPRED"], [*(gain @ [3, -1])[[2, 1]], 5 / 5.25], atol=1e-6)
 
 
 def test_a_mixture_averages_over_its_classes():

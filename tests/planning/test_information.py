@@ -201,7 +201,7 @@ def test_prior_information_is_added():
     fit = model.fit(data)
     before, after = (model.information(ARMS, fit.params, "fo", prior=prior) for prior in (None, fit))
     np.testing.assert_allclose(
-        np.linalg.inv(after.matrix - before.matrix), fit.cov_params(), rtol=0.02, atol=1e-6
+        np.linalg.inv(after.matrix - before.matrix), fit.cov_params(), rtol=1e-4, atol=1e-8
     )
 
 
@@ -212,7 +212,7 @@ def test_first_order_does_not_depend_on_the_coding(name):
         family.build(own).information(family.coded(family.simulated(0), own), method="fo")
         for own in (PLAIN, coding)
     )
-    np.testing.assert_allclose(coded.rse.drop("intercept"), plain.rse.drop("intercept"), rtol=1e-4)
+    np.testing.assert_allclose(coded.rse.drop("intercept"), plain.rse.drop("intercept"), rtol=1e-6)
 
 
 def test_the_threads_change_nothing_and_the_table_stays():

@@ -84,7 +84,7 @@ def test_samples_pass_doses_and_find_a_trough():
     left = np.exp(-0.1 * since) * (since >= 0)
     mean_age = (left * since).sum(axis=1) / left.sum(axis=1)  # the slope of log cp in cl / v
     best = grid[[mean_age.argmin(), mean_age.argmax()]]
-    np.testing.assert_allclose(found.data["TIME"][found.data["AMT"] == 0], np.sort(best), atol=0.01)
+    np.testing.assert_allclose(found.data["TIME"][found.data["AMT"] == 0], np.sort(best), atol=1e-3)
     assert found.data["TIME"].is_monotonic_increasing and found.data["AMT"].sum() == 300
 
 

@@ -121,7 +121,7 @@ def test_a_rule_that_changes_nothing_gives_the_planned_trial():
     table = table.fillna({"SS": 0})
     planned = saturable().simulate(table, replicates=2).dropna(subset="DV")
     ruled = saturable().simulate(table, replicates=2, rule=lambda latest, _: latest["AMT"], visits=[1, 100])
-    np.testing.assert_allclose(ruled["DV"].dropna(), planned["DV"], rtol=1e-5)
+    np.testing.assert_allclose(ruled["DV"].dropna(), planned["DV"], rtol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -142,3 +142,28 @@ def test_regimens_share_a_patients_conditioning(monkeypatch):
 def test_a_limit_on_a_covariate_joins_those_on_the_measures():
     found = MODEL.attainment(steady(100), {"AUC": (25, None), "WT": (50, None)}, MODEL.params, by="WT")
     assert found["probability"][0] == 0 and abs(found["probability"][1] - 0.5) < 4 * found["mc_se"][1]
+
+
+def test_the_interval_of_a_large_table_rests_on_fewer_replicates_than_its_centre():
+    sets = pd.DataFrame({"cl": 4 * np.exp(0.02 * stats.norm.ppf(np.arange(1, 20) / 20))})
+    crowd = steady(100, pd.DataFrame({"WT": [70] * 2000}))
+    (row,) = MODEL.attainment(crowd, {"AUC": (25, None)}, uncertainty=sets, draws=19).itertuples()
+    change = stats.norm.cdf(0.02 * 1.645 / 0.3) - 0.5
+    assert abs(row.probability - 0.5) < 4 * 0.5 / 20_000**0.5
+    for found in (row.probability - row.lower, row.upper - row.probability):
+        assert abs(found - change) < 4 * (change / 2000) ** 0.5
+
+
+def test_only_the_patients_at_hand_are_conditioned_at_each_set_of_parameters(monkeypatch):
+    data = MODEL.simulate(nl.regimen(100, times=[10], subjects=PEOPLE.iloc[[0, 1, 2, 0, 1]]))
+    fit = MODEL.evaluate(data.rename(columns={"DV": "y"}), columns={"DV": "y"})
+    own, plan = fit.data.query("ID == 2"), steady(100, pd.DataFrame({"ID": [2], "WT": 70}))
+    sizes, make, options = [], Conditionals.__init__, {"uncertainty": pd.DataFrame({"cl": [3, 5]})}
+
+    def noted(self, problem):
+        sizes.append(len(problem.design.events.ids))
+        make(self, problem)
+
+    monkeypatch.setattr(Conditionals, "__init__", noted)
+    found, alone = (fit.exposure(plan, replicates=2, given=x, **options) for x in (fit.data, own))
+    assert found.equals(alone) and sizes == [1] * 4

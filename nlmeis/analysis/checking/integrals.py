@@ -70,7 +70,9 @@ def adaptive_proposal(
     """Normal components where an adaptive sampler ends, and a share from the population."""
     if sampler not in _SAMPLERS:
         raise ModelError(f"Unknown sampler {sampler!r}. Choose from {', '.join(_SAMPLERS)}.")
-    proposals, place = whole_number("proposals", proposals, 1, 10_000), subject_place(fitted.problem, subject)
+    proposals = whole_number("proposals", proposals, 1, 10_000)
+    fitted = fitted.among([fitted.design.events.keys[subject_place(fitted.problem, subject)]])
+    place = subject_place(fitted.problem, subject)
     log_target, prior = _target(fitted, place)
     key = stream(seed, fitted.design.events.keys[place])
     (draws,) = fitted.posterior.batches(np.array([place]), max(1024, 4 * proposals), seed)

@@ -80,8 +80,10 @@ def weights(fitted: Fitted) -> Picture:
     if spans_decades(subjects["ess"].to_numpy() ** 2):
         logarithmic(errors, "x")
 
+    traced = fitted.among([fitted.design.events.keys[place] for place in worst[:_TRACED]])
     for place in worst[:_TRACED]:
-        (draws,) = fitted.posterior.batches(np.array([place]), _DRAWS, fitted.fit.settings.seed)
+        own = traced.places(subjects.index[place])
+        (draws,) = traced.posterior.batches(np.array(own), _DRAWS, fitted.fit.settings.seed)
         relative = np.sort(np.exp(draws.log_weights[0] - draws.log_weights.max()))[::-1]
         label = f"ID {plain(subjects.index[place])}"
         traces.plot(np.arange(1, len(relative) + 1), relative / relative.mean(), linewidth=1.2, label=label)

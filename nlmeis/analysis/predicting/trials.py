@@ -61,7 +61,7 @@ class Trial:
             return self.populations([(design, replicates)], values)[0]
         known = None
         if self.given is not None:  # what the samples say of the effects depends on the parameters
-            one = partial(_known_at, self.given, design, self.seed)
+            one = partial(_known_at, self.given.among(design.events.keys), design, self.seed)
             each: list[Any] = self.running.map(one, enumerate(values), "conditioning")
             known = each[0] and Known(*(np.concatenate(own, axis=-1) for own in zip(*each, strict=True)))
         return self._population(design, values, replicates, known)
