@@ -175,6 +175,7 @@ IN_REPORT = {f"Fit.plot_{name}" for name in ("gof", "vpc", "convergence", "weigh
 # Public names that take no fit: what models are written with, and the parts that other modules read.
 NO_CALLS = """
     select_model nca Model.information Model.optimize_times Model.power
+    Fit.information Fit.optimize_times Fit.power
     previous regimen
     param effect lognormal logitnormal subpopulation column states compartments linear read_data read_nonmem
     Fit.settings

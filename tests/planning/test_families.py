@@ -14,11 +14,11 @@ def test_the_expected_errors_are_those_of_a_fit(name):
     options = {"tol": 0.1, "threads": 1, **family.reading, **family.simulation}
     if fit.spec.level:
         with pytest.raises(nl.ModelError, match="takes its subjects to be independent"):
-            fit.model.information(fit.data, fit.params, **options)
+            fit.information(**options)
         return
     if name == "lagged":  # now and then a sample precedes the drug, and its log is not a number
         options["lloq"] = 0.01
-    found = fit.model.information(fit.data, fit.params, **options)
+    found = fit.information(**options)
     # One study's observed information scatters around the expected one.
     ratios = np.log(found.bse / fit.bse).dropna()
     assert len(ratios) == len(found.bse) and abs(ratios.median()) < 0.15 and ratios.abs().max() < 0.7
