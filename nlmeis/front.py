@@ -37,7 +37,8 @@ from .results import storage
 from .results.posterior import verdict
 from .results.results import Results
 from .results.summary import Summary, summarize
-from .using.calls import FitUses, ModelUses
+from .using.calls import ModelUses
+from .using.fitted import FitUses
 
 Call = TypeVar("Call", bound=Callable)
 

@@ -65,10 +65,8 @@ def until(
     k = int(np.searchsorted(time, end))
     if k == 0:
         return nan, nan
-    share, (decay,) = (
-        (end - time[k - 1]) / (time[k] - time[k - 1]),
-        _decays(value[k - 1 : k + 1], logarithmic),
-    )
+    share = (end - time[k - 1]) / (time[k] - time[k - 1])
+    (decay,) = _decays(value[k - 1 : k + 1], logarithmic)
     there = (
         value[k - 1] * np.exp(-decay * share) if decay else value[k - 1] + share * (value[k] - value[k - 1])
     )

@@ -55,6 +55,7 @@ def _within(target: Any, table: Any) -> np.ndarray:
         )
         if not (isinstance(low, Real) and isinstance(high, Real) and low <= high):
             raise ModelError(f"The target for {name} is a lower and an upper limit, each a number or None.")
+        low, high = float(low), float(high)
         # A whole window above the threshold may add up to just less than its length.
         hits &= (table[name] >= low - 1e-12 * abs(low)) & (table[name] <= high + 1e-12 * abs(high))
     return np.asarray(hits)

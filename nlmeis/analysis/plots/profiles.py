@@ -53,8 +53,8 @@ def profiles(
     read = dense.events.scored & (dense.events.endpoint == number)
     read[added] = along is None and not _timed_by_column(fitted, number)
     predictor = Predictor(dense, [[distribution.prediction()]], np.where(read, 0, -1), 1e-6)
-    mode, shown = Individuals(fitted, predictor).at_modes()[:, 0], fitted.among(dense.events.keys)
-    *_, lower, upper = Individuals(shown, predictor).summaries(level, _DRAWS, 0)[:, 0].T
+    mode, few = Individuals(fitted, predictor).at_modes()[:, 0], fitted.among(dense.events.keys)
+    *_, lower, upper = Individuals(few, predictor).summaries(level, _DRAWS, 0)[:, 0].T
     curves = np.array([lower, upper, mode, predictor.typical(fitted.values, fitted.threads)[:, 0]])
     timed, survival = bool(dense.events.time.any()) and along is None, isinstance(distribution, TimeToEvent)
     if log is None:

@@ -68,13 +68,11 @@ class Trial:
 
     def populations(self, sizes: Iterable[tuple[Design, int]], values: np.ndarray) -> list[Population]:
         """For designs and their replicates, at one set of parameters. Subjects are conditioned only once."""
-        given = self.given and at(self.given, values)
-        return [
-            self._population(
-                design, values, count, given and _known(given, design, count, self.seed, self.running)
-            )
-            for design, count in sizes
-        ]
+        given, found = None if self.given is None else at(self.given, values), []
+        for design, count in sizes:
+            known = None if given is None else _known(given, design, count, self.seed, self.running)
+            found.append(self._population(design, values, count, known))
+        return found
 
     def _population(
         self, design: Design, values: np.ndarray, replicates: int, known: Known | None

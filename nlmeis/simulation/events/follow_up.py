@@ -46,10 +46,8 @@ class Records:
         self.subjects, self._places = design.subject[rows[first]], row_places(design, rows)[first]
         self.stratum = np.zeros(len(first), np.int64) if stratum is None else stratum[first]
         self.last = rows[np.append(first[1:], len(rows)) - 1]
-        self.entry, self.end = (
-            design.entry_times()[self.subjects] * (not events.own_clocks),
-            events.time[self.last],
-        )
+        self.entry = design.entry_times()[self.subjects] * (not events.own_clocks)
+        self.end = events.time[self.last]
         self.at_visits = np.isin(self.stratum, self.stratum[self.owner[events.cens[rows] != 0]])
         # A spell that is inspected once has no further visit to miss.
         inspected = events.own_clocks & (events.cens[self.last] != 0)

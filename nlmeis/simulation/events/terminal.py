@@ -55,10 +55,8 @@ def missed_visits(design: Design) -> tuple[np.ndarray, np.ndarray]:
     ends = np.maximum(seen, events.start[design.subject[ends]])
     study = _studies(design)[0][design.subject]
     for k, number in product(np.unique(study[ends]), np.flatnonzero(~design.spec.endpoints_of(TimeToEvent))):
-        rows, own = (
-            np.flatnonzero(events.scored & (events.endpoint == number) & (study == k)),
-            study[ends] == k,
-        )
+        rows = np.flatnonzero(events.scored & (events.endpoint == number) & (study == k))
+        own = study[ends] == k
         if len(rows):
             owner = design.subject[rows]
             visits = rows[owner == owner[np.lexsort((np.bincount(owner)[owner], events.time[rows]))[-1]]]
