@@ -168,7 +168,8 @@ def main():
         .T.rename_axis("call")
         .sort_index(axis=1, key=lambda x: ~x.str.contains("subj"), kind="stable")
     )
-    print(problems.markdown(table.assign(**{"fits, at the first size": table.iloc[:, 0] / table.iloc[0, 0]})))
+    table["fits, at the first size"] = table.iloc[:, 0] / table.iloc[0, 0]
+    print(problems.markdown(table.astype(object).fillna("")))
 
 
 if __name__ == "__main__":
