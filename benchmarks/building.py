@@ -17,6 +17,7 @@ import problems
 from scipy import stats
 
 import nlmeis as nl
+from nlmeis.building.structure import PARAMETERS
 
 QUIET = {"threads": 1, "progress": False}
 DARWIN = Path(__file__).parents[2] / "shared/nonmem/pyDarwin/examples/NONMEM/user/Example1/dataExample1.csv"
@@ -45,8 +46,11 @@ def design(subjects, times, amounts=(100.0,)):
 def null(studies=100):
     cp = nl.compartments(ka=nl.lognormal("ka", 1.2, 0.5), cl=nl.lognormal("cl", 4), v=nl.lognormal("v", 30))
     rich = nl.Model(nl.parts.proportional(cp, 0.15))
-    sparse = nl.Model(nl.parts.proportional(cp, 0.3)).replace(ka=nl.param("ka", 1.2, lower=0))
-    for label, model, subjects in (("rich", rich, 12), ("sparse", sparse, 100)):
+    cl, v = nl.lognormal("cl", 4, 0.24), nl.lognormal("v", 30, 0.16)
+    sparse = nl.Model(
+        nl.parts.proportional(nl.compartments(ka=nl.param("ka", 1.2, lower=0), cl=cl, v=v), 0.3)
+    )
+    for label, model, subjects in (("rich", rich, 12), ("sparse", sparse, 200)):
         tables, shrinkage, seconds = [], [], []
         for seed in range(int(studies)):
             rng = np.random.default_rng(seed)
@@ -55,7 +59,7 @@ def null(studies=100):
             )
             people = pd.DataFrame({"WT": rng.lognormal(4.2, 0.2, subjects), "X": rng.normal(size=subjects)})
             people["SEX"] = rng.permutation(subjects) % 2
-            data = model.simulate(design(subjects, times), seed=seed).join(people, on="ID")
+            data = model.simulate(design(subjects, times), seed=seed, progress=False).join(people, on="ID")
             fit, fitting = timed(model.fit, data, **QUIET)
             if fit.converged:
                 table, screening = timed(fit.screen, list(people))
@@ -126,28 +130,33 @@ def simulated(seed):
         table["RATE"] = (table["AMT"] > 0) * (-2 if route == "zero order" else table["AMT"])
     values = {name: 0.6 for name in model.params.index if name.startswith("corr_")}
     words = [f"{count} cpt", route, *["saturable"] * int(saturable), error, *["correlated"] * int(correlated)]
-    return model, ", ".join(words), model.simulate(table, values, seed=seed)[[*table, "DV"]]
+    return model, ", ".join(words), model.simulate(table, values, seed=seed, progress=False)[[*table, "DV"]]
 
 
-def recovery(studies=100, first=0):
-    """A study counts if the selection's criterion is at most the true model's, within Monte Carlo error."""
+def kinetics(fit):
+    """What tells one structure from another, without the error and the effects."""
+    return {name for name in fit.params.index if name in PARAMETERS}, len(fit.model.states)
+
+
+def recovery(studies=100, first=10):
+    """A study counts if the selection's criterion is at most the true model's, within Monte Carlo error.
+
+    Each prints its line as it ends, so a stopped run goes on with a later `first`.
+    """
     hits = []
     for seed in range(int(first), int(first) + int(studies)):
         model, words, data = simulated(seed)
         truth = model.fit(data, **QUIET)
-        found, seconds = timed(
-            nl.select_model, data.drop(columns=["RATE"] * ("zero order" in words)), **QUIET
-        )
-        gap, same = found.best.bic - truth.bic, set(found.best.params.index) == set(truth.params.index)
+        table = data.drop(columns=["RATE"] * ("zero order" in words))
+        found, seconds = timed(nl.select_model, table, **QUIET)
+        gap, same = found.best.bic - truth.bic, kinetics(found.best) == kinetics(truth)
         hits.append(gap < 0.1 + 6 * np.hypot(truth.llf_se, found.best.llf_se))
-        print(
-            f"{seed}: {words}: BIC {gap:+.1f}, same parameters {same}, {found.fits} fits, {seconds:.0f} s",
-            flush=True,
-        )
-        if not hits[-1]:
+        print(f"{seed}: {'hit' if hits[-1] else 'MISS'}; {words}; BIC {gap:+.1f}; ", end="")
+        print(f"{'the same' if same else 'other'} kinetics; {found.fits} fits; {seconds:.1f} s", flush=True)
+        if not (hits[-1] and same):
+            print(truth.params.round(2).to_dict(), found.best.params.round(2).to_dict(), sep="\n")
             print(
-                truth.params.round(2).to_dict(),
-                found.runs.filter(["parent", "change", "criterion", "accepted", "note"]),
+                found.runs[["parent", "change", "criterion", "accepted", "note"]].to_string(max_colwidth=60)
             )
     print(f"{sum(hits)} of {len(hits)}")
 

@@ -100,10 +100,8 @@ def select_model(
     if isinstance(covariates, str) and covariates in ("next", "previous"):  # among a fit's table options
         covariates_from = covariates
         covariates = ()
-    settings, names = (
-        Settings(seed=seed, covariates=covariates_from, **reading),
-        column_names(covariates, "covariates"),
-    )
+    settings = Settings(seed=seed, covariates=covariates_from, **reading)
+    names = column_names(covariates, "covariates")
     penalty_of(criterion, 1)
     if not isinstance(data, pd.DataFrame):
         columns = {standard_name(name): header for name, header in (settings.columns or {}).items()}

@@ -1,6 +1,7 @@
 """The full random-effects model: covariates as observations, whose effects correlate with the parameters'."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,6 @@ from ..analysis.labels import Labels, Texts
 from ..arguments import flag
 from ..data.names import DOSING
 from ..errors import ModelError
-from ..estimation.estimate import Problem
 from ..model.blocks import effect, param
 from ..model.distributions import Normal
 from ..model.editing import lookup
@@ -30,7 +30,6 @@ from .effects import (
     with_errors,
 )
 from .relations import is_categorical, targets, wanted_forms
-from .search import start_of
 
 BY = "FREMTYPE"
 _ERROR = 0.01  # of a covariate's observation, in its sds. It weakens a coefficient by the square of that
@@ -168,9 +167,8 @@ class FullRandomEffects:
         return printed("Full random-effects model", self.coefficients, *verdict(self.fit))
 
 
-def frem(
-    fitted: Fitted, covariates: Any, forms: Any, seed: int, threads: int | None, client: Any, progress: bool
-) -> FullRandomEffects:
+def frem(fitted: Fitted, covariates: Any, forms: Any, fitter: Callable[..., Any]) -> FullRandomEffects:
+    """`fitter` makes a fit of a model, a table and a start."""
     fit, spec = fitted.fit, fitted.spec
     own = [e for e in spec.effects if e.column is None]
     names = {name: e.name for name, e in zip(targets(spec), own, strict=True) if fit.params[e.sd.name] > 0}
@@ -185,14 +183,9 @@ def frem(
     for name, first, second in joint.correlations():
         if {first.name, second.name} <= set(observed):
             start[name] = 0.99 * correlations.loc[first.name, second.name] / (1 - least)
-    settings = replace(fit.settings, seed=seed, proposal=None)
-    estimate = Problem(joint, data, start_of(joint, start), settings, threads, client).estimate(
-        True, progress, True
-    )
     quantities = {name: (own, lookup(spec, name)) for name, own in names.items()}
     reference = reference_subject(fitted, columns_in([root for _, root in quantities.values()]))[0]
-    whole = type(fit)(joint, data, settings, estimate, threads, client)
-    return FullRandomEffects(whole, terms, quantities, reference, shown)
+    return FullRandomEffects(fitter(joint, data, start), terms, quantities, reference, shown)
 
 
 def _terms(fitted: Fitted, names: list[str], forms: Any) -> tuple[list[_Term], pd.DataFrame, list]:

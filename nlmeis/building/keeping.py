@@ -21,6 +21,7 @@ from ..model.serialization import to_plain
 from ..model.specification import Specification
 from ..results import storage
 from ..results.results import Results
+from .ranking import Ranked
 
 
 class Job(NamedTuple):
@@ -29,12 +30,14 @@ class Job(NamedTuple):
     start: np.ndarray
     warm: bool
     settings: Settings
+    bar: float | None  # see `Ranked`. None for a fit in full
 
 
 def _estimated(threads: int | None, job: Job) -> Estimate | str:
     """Or why there is no estimate: one bad model must not cost all the others."""
+    kind = Problem if job.bar is None else partial(Ranked, job.bar)
     try:
-        return Problem(job.spec, job.data, job.start, job.settings, threads).estimate(True, False, job.warm)
+        return kind(job.spec, job.data, job.start, job.settings, threads).estimate(True, False, job.warm)
     except (DataError, ModelError, np.linalg.LinAlgError) as error:
         return " ".join(str(error).split())
 
@@ -56,6 +59,10 @@ class Fitter:
         self._tables: dict[int, tuple[pd.DataFrame, str]] = {}  # it holds each table, so that ids stay apart
         if folder is not None:
             folder.mkdir(parents=True, exist_ok=True)
+
+    @property
+    def where(self) -> tuple[int | None, Any]:
+        return self.threads, self.client
 
     def fitted(self, jobs: Sequence[Job], label: str) -> list[Results | str]:
         names, shown = list(map(self._name, jobs)), label if self._progress else None
@@ -88,7 +95,7 @@ class Fitter:
             text = f"{job.data.dtypes.tolist()}{job.data.to_csv()}"
             self._tables[id(job.data)] = job.data, sha256(text.encode(errors="backslashreplace")).hexdigest()
         parts = to_plain(job.spec), self._tables[id(job.data)][1], job.start.tolist(), job.warm, job.settings
-        return sha256(json.dumps([self._version, *parts], default=repr).encode()).hexdigest()[:32]
+        return sha256(json.dumps([self._version, *parts, job.bar], default=repr).encode()).hexdigest()[:32]
 
     def _has(self, name: str) -> bool:
         if name not in self.kept and self._folder is not None:

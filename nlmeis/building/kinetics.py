@@ -21,28 +21,27 @@ def _rebuilt(at: Stand, renamed: Mapping[str, str] | None = None, **choices: Any
     return new.changed(effects=new.effects | (fresh & at.space.effects - {"lag"}))
 
 
-def errors(at: Stand) -> Iterator[Move]:
-    """A part of a combined error is dropped only if it is in doubt."""
-    old, median = at.structure, at.guesses.levels[1]
-    failed: list[Any] = [run.trial.key for run in at.search.runs if run.fit is None]
-    # These two fail on a prediction of 0, and with a lag there are only more of those.
-    hopeless = {other.error for other in failed if other.lag <= old.lag} & {"proportional", "lognormal"}
-    # Between an additive and a relative error, a clear verdict stands.
-    runs: list[Any] = [run for run in at.search.runs if run.trial.change.endswith(" error") and run.parent]
-    beaten = {run.trial.key.error for run in runs if run.value > run.parent.value + _CLEARLY * at.penalty}
-    beaten -= {"combined"}
+def _with_error(at: Stand, error: str) -> list[Move]:
+    """It starts with the parent's spread at the median concentration."""
+    median = at.guesses.levels[1]
     total = hypot(at.values["add"], at.values["prop"] * median)
-    starts = {
-        "additive": {"add": total},
-        "proportional": {"prop": total / median},
-        "lognormal": {"sd": total / median},
-    }
-    for error in at.space.error:
-        dropped = {"additive": "prop", "proportional": "add"}.get(error) if old.error == "combined" else None
-        if error in beaten and (error == "additive") != (old.error == "additive") and old.error != "combined":
-            continue
-        if error not in hopeless and (dropped is None or at.is_weak(dropped, 4)):
-            yield Move(f"{error} error", old.changed(error=error), [starts.get(error, {})])
+    start = {"add": total, "prop": total / median, "sd": total / median} if error != "combined" else {}
+    return [Move(f"{error} error", at.structure.changed(error=error), [start])] * (error in at.space.error)
+
+
+def errors(at: Stand) -> Iterator[Move]:
+    """A combined error stands for its two parts, until `simpler_errors`."""
+    for error in ("combined", "lognormal") if "combined" in at.space.error else at.space.error:
+        yield from _with_error(at, error)
+
+
+def simpler_errors(at: Stand, times: float = 4) -> Iterator[Move]:
+    """Without a part whose Wald statistic is below so many penalties."""
+    if at.structure.error == "lognormal":
+        yield from _with_error(at, "proportional")
+    for error, dropped in (("additive", "prop"), ("proportional", "add")):
+        if at.structure.error == "combined" and at.is_weak(dropped, times):
+            yield from _with_error(at, error)
 
 
 def _counted(at: Stand, count: int, starts: list[Values]) -> Move:
@@ -58,7 +57,7 @@ def fewer_compartments(at: Stand, times: float = 4) -> Iterator[Move]:
 
 def more_compartments(at: Stand) -> Iterator[Move]:
     """The new phase may be faster or slower than those that the model has."""
-    steps: list[Any] = [run for run in at.search.runs if run.accepted]
+    steps = [run for run in at.search.runs if run.accepted]
     gains = [
         a.value - b.value for a, b in pairwise(steps) if a.trial.key.compartments < b.trial.key.compartments
     ]
@@ -76,8 +75,9 @@ def more_compartments(at: Stand) -> Iterator[Move]:
 def absorptions(at: Stand) -> Iterator[Move]:
     """Another order, or a lag. Once concentrations have been seen to rise, no bolus is tried again."""
     old, names = at.structure, [name for name in at.space.absorption if can_lag(name)]
+    delayed = old.lag or (old.transits > 0 and True in at.space.lag)
     offered = [
-        (name, lag) for name in names for lag in at.space.lag if name == old.absorption or lag == old.lag
+        (name, lag) for name in names for lag in at.space.lag if name == old.absorption or lag == delayed
     ]
     for name, lag in offered[: 1 if old.absorption == "intravenous" else None]:
         yield _absorbed(at, name, lag, 0)
@@ -146,12 +146,11 @@ def saturable_elimination(at: Stand, least: float = 0.5) -> Iterator[Move]:
     ):
         return
     move = Move("saturable elimination", _rebuilt(at, {"cl": "vmax"}, elimination="saturable"), warm=False)
-    spec, where = (
-        old.specification(at.values, at.space.occasion, high),
-        (search.fitter.threads, search.fitter.client),
-    )
+    spec = old.specification(at.values, at.space.occasion, high)
     try:
-        (score,) = term_scores(at.fit, spec, [[SATURATION]], search.settings.seed, *where)
+        (score,) = term_scores(
+            at.fit, spec, [[SATURATION]], search.settings.seed, *search.fitter.where, rough=True
+        )
     except (DataError, ModelError):  # the fit will fail too, and the record will say why
         yield move
         return
@@ -164,5 +163,7 @@ def simplified(at: Stand) -> Iterator[Move]:
     """Of a model that is not identified: without the parts that it has no use for."""
     yield from linear_elimination(at)
     yield from fewer_compartments(at, 0.2)
+    if {"add", "prop"}.intersection(at.fit.unidentified):
+        yield from simpler_errors(at, 0.2)
     if at.structure.lag and False in at.space.lag and at.is_weak("lag", 0.2):
         yield _absorbed(at, at.structure.absorption, False, 0)

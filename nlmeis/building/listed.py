@@ -1,6 +1,7 @@
 """A search among models that the user lists."""
 
 from collections.abc import Mapping
+from math import inf
 from typing import Any
 
 from ..binding.counting import counted_as_in
@@ -30,21 +31,20 @@ def specifications(models: Any) -> dict[Any, Specification]:
 def rank(search: Search, specs: Mapping[Any, Specification], data: Any, criterion: Any) -> None:
     """Smaller models first. Each starts from the best that has a part of its parameters, if there is one."""
     specs = {label: counted_as_in(spec, data, search.settings.reading) for label, spec in specs.items()}
+    penalty = 0.0
     for size in sorted({len(spec.free_names) for spec in specs.values()}):
-        trials, parents = [], []
-        for label, spec in specs.items():
-            if len(spec.free_names) == size:
-                parents.append(parent := _parent(search.runs, spec))
-                trials.append(_trial(label, spec, data, parent))
-        runs = search.tried(trials, parents, rough=True)
-        for run in runs:
+        own = {label: spec for label, spec in specs.items() if len(spec.free_names) == size}
+        parents = [_parent(search.runs, spec) for spec in own.values()]
+        bar = min((r.value + penalty * (r.size - size) for r in search.runs if not r.note), default=inf)
+        trials = [_trial(*named, data, parent) for named, parent in zip(own.items(), parents, strict=True)]
+        for run in search.tried([trial._replace(bar=bar) for trial in trials], parents, rough=True):
             run.remarks["name"] = run.trial.key
-    fits = {str(run.trial.key): run.fit for run in search.runs if run.fit is not None}
-    for label, fit in list(fits.items())[1:]:
-        require_same_data(dict([next(iter(fits.items())), (label, fit)]))
-    penalty = penalty_of(criterion, next((fit.nobs for fit in fits.values()), 1))[0]
-    search.choose(search.runs, hurdle := lambda run: penalty * run.size)
+            penalty = penalty if run.fit is None else penalty_of(criterion, run.fit.nobs)[0]
+    require_same_data({str(run.trial.key): run.fit for run in search.runs if run.fit is not None})
+    search.choose(search.runs, hurdle := lambda run: penalty * run.size, provisional=True)
     search.finish(hurdle)
+    for run in search.runs:  # a list has no steps
+        run.accepted = run is search.best
 
 
 def _parent(runs: list[Run], spec: Specification) -> Run | None:

@@ -1,6 +1,7 @@
 """The methods of a fit that add covariates to it."""
 
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,6 +12,8 @@ from ..analysis.methods.diagnostics import Diagnostics
 from ..arguments import probability
 from ..errors import ConvergenceWarning, warn
 from ..estimation.estimate import Problem
+from ..estimation.settings import Settings
+from ..model.specification import Specification
 from .effects import covariate_effects, exposure_effects
 from .frem import FullRandomEffects, frem
 from .relations import candidates_of, refuse_unused_forms, with_relations
@@ -29,13 +32,33 @@ class Building(Diagnostics):
     def _pvalues(self, covariates: Any) -> dict[tuple[str, Any], float]:
         return pvalues(self._fitted, covariates)
 
+    def _seeded(self, seed: int | None) -> Settings:
+        return self.settings if seed is None else replace(self.settings, seed=seed)
+
+    def _extended(
+        self,
+        spec: Specification,
+        data: pd.DataFrame,
+        start: Any,
+        settings: Settings,
+        threads: int | None,
+        client: Any,
+        progress: bool,
+    ) -> Self:
+        """The fit of a larger model, from a `start` that has chosen among the maxima already."""
+        where = self.where(threads, client)
+        estimate = Problem(spec, data, start_of(spec, start), settings, *where).estimate(True, progress, True)
+        if estimate.problems:
+            warn(" ".join(estimate.problems), ConvergenceWarning)
+        return type(self)(spec, data, settings, estimate, *where)
+
     def screen(
         self,
         covariates: Any = None,
         *,
         forms: Any = None,
         correlations: bool | None = None,
-        seed: int = 0,
+        seed: int | None = None,
         threads: int | None = None,
         client: Any = None,
     ) -> pd.DataFrame:
@@ -51,8 +74,8 @@ class Building(Diagnostics):
         correlations : bool
             Whether to add a row, such as (cl, eta_v), for each correlation that the model lacks. By default,
             only if no covariates are named.
-        seed, threads, client
-            As in `sir`.
+        seed, threads, client : optional
+            By default the fit's.
 
         Returns
         -------
@@ -64,6 +87,7 @@ class Building(Diagnostics):
         --------
         >>> scores = fit.screen().nsmallest(3, "pvalue")
         """
+        seed = self._seeded(seed).seed
         return screen(self._fitted, covariates, forms, correlations, seed, *self.where(threads, client))
 
     def select_covariates(
@@ -117,8 +141,7 @@ class Building(Diagnostics):
             for x, name in ((candidates, "candidates"), (forced, "forced"))
         )
         refuse_unused_forms(forms, free + held)
-        settings = self.settings if seed is None else replace(self.settings, seed=seed)
-        search = Search(settings, fitter_for(resume, *self.where(threads, client), progress))
+        search = Search(self._seeded(seed), fitter_for(resume, *self.where(threads, client), progress))
         rule = f"likelihood-ratio tests at {forward:g} forward" + (
             f" and {backward:g} backward" if backward else ""
         )
@@ -156,19 +179,15 @@ class Building(Diagnostics):
         """
         candidates = candidates_of(self._fitted, covariates, forms, "covariates")
         refuse_unused_forms(forms, candidates)
-        spec, where = with_relations(self.spec, [own[0] for own in candidates]), self.where(threads, client)
-        settings = self.settings if seed is None else replace(self.settings, seed=seed)
-        estimate = Problem(spec, self.data, start_of(spec, self.params), settings, *where).estimate(
-            True, progress, True
-        )
-        return _warned(type(self)(spec, self.data, settings, estimate, *where))
+        spec = with_relations(self.spec, [own[0] for own in candidates])
+        return self._extended(spec, self.data, self.params, self._seeded(seed), threads, client, progress)
 
     def frem(
         self,
         covariates: Any,
         *,
         forms: Any = None,
-        seed: int = 0,
+        seed: int | None = None,
         threads: int | None = None,
         client: Any = None,
         progress: bool = True,
@@ -181,8 +200,8 @@ class Building(Diagnostics):
             Each subject's first value counts.
         forms : str or dict by column
             As in `screen`: a "power" takes the covariate's log.
-        seed, threads, client, progress
-            As in `sir`.
+        seed, threads, client, progress : optional
+            The first three are by default the fit's.
 
         Returns
         -------
@@ -193,9 +212,9 @@ class Building(Diagnostics):
         --------
         >>> slopes = fit.frem(["WT"]).coefficients
         """
-        found = frem(self._fitted, covariates, forms, seed, *self.where(threads, client), progress)
-        _warned(found.fit)
-        return found
+        settings = replace(self._seeded(seed), proposal=None)  # the user's is of fewer effects
+        fitter = partial(self._extended, settings=settings, threads=threads, client=client, progress=progress)
+        return frem(self._fitted, covariates, forms, fitter)
 
     def covariate_effects(
         self,
@@ -272,9 +291,3 @@ class Building(Diagnostics):
             ax,
             self._labels(labels, units),
         )
-
-
-def _warned(fit: Any) -> Any:
-    if fit.estimate.problems:
-        warn(" ".join(fit.estimate.problems), ConvergenceWarning)
-    return fit

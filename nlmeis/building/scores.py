@@ -1,6 +1,6 @@
 """Score tests: what an extension of a model would gain, without fitting it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from ..model.distributions import Continuous
 from ..model.specification import Specification
 from ..results.results import Results
 
+PROMISING = 1 / 3  # of the fall that a term needs. A score misses the fall by far less than that
 _DRAWS = 256
 _COLLINEAR = 1e-4  # of a term's information is left beside the other parameters
 
@@ -51,20 +52,20 @@ def term_scores(
     seed: int,
     threads: int | None,
     client: Any,
-    start: Mapping[str, float] | None = None,
+    rough: bool = False,
 ) -> list[Score]:
     """Of each group of parameters in `terms`. At their initial values, `extended` is the fit's model.
 
     One pass over the subjects serves all groups. Each is adjusted for the fit's other parameters, but is
     taken as orthogonal to its variances, as it is on average if it has no effect. Their observed cross
-    information grows with the score itself, and would make the variance of a strong term negative.
+    information grows with the score itself, and would make the variance of a strong term negative. `rough`
+    scores take a few draws around each mode, which is enough to rank the terms.
     """
     known = {name: value for name, value in fit.params.items() if name in extended.free_names}
-    problem = Problem(
-        extended, fit.data, extended.values(known | dict(start or {})), _settings(fit, seed), threads, client
-    )
+    problem = Problem(extended, fit.data, extended.values(known), _settings(fit, seed), threads, client)
     with problem.naming_rows():
-        point = problem.method().derivatives(Rough(problem.likelihood)(problem.inside()))
+        point = Rough(problem.likelihood)(problem.inside(), careful=rough)
+        point = point if rough else problem.method().derivatives(point)
     names, tested = np.array(extended.free_names), [name for own in terms for name in own]
     others = ~np.isin(names, [*tested, *fit.at_bound])
     others[point.chart.slots] = others[problem.study.roles.error_sds] = False  # type: ignore[attr-defined]
@@ -139,13 +140,34 @@ def correlation_scores(fit: Results, seed: int, threads: int | None) -> dict[tup
     size = np.sqrt(information.diagonal()) + 1e-150
     gradient, information = gradient / size, information / np.outer(size, size)
     adjusted = information[:, others] @ np.linalg.pinv(information[np.ix_(others, others)], 1e-7, True)
-    gradient, left = (
-        gradient - adjusted @ gradient[others],
-        (information - adjusted @ information[others]).diagonal(),
-    )
+    gradient = gradient - adjusted @ gradient[others]
+    left = (information - adjusted @ information[others]).diagonal()
     return {
         (first.name, second.name): Score(gradient[k] ** 2 / left[k], 1, gradient[[k]] / (left * size)[k])
         if left[k] > _COLLINEAR
         else Score(np.nan, 0, np.zeros(1))
         for k, (first, second) in enumerate(pairs, len(estimated))
     }
+
+
+def variance_drop(fit: Results, name: str, varying: Sequence[str]) -> float:
+    """The fall in -2 log L that an effect on a parameter promises, beside those on the `varying` ones.
+
+    A variance of a parameter has the score (J - H) / 2, for the subjects' squared slopes J and their
+    curvature H in it. A fit's two covariances hold both, so this evaluates and compiles nothing. The
+    information takes the subjects as alike, which errs toward too large a fall. NaN without standard errors.
+    """
+    known, subjects = fit.bse.notna().to_numpy(), fit.has_data.sum()
+    names, errors = list(fit.bse.index[known]), fit.estimate.covariance
+    if not {name, *varying} <= set(names):
+        return np.nan
+    scale = np.outer(fit.bse[known], fit.bse[known])
+    observed, sandwich = (x[np.ix_(known, known)] / scale for x in (errors.observed, errors.sandwich))
+    own = [names.index(x) for x in (name, *varying)]
+    rows = np.linalg.pinv(observed, hermitian=True)[own]
+    curvature, score = rows[:, own], (rows[0] @ sandwich @ rows[0] - rows[0, own[0]]) / 2
+    # The last entry is a common factor of all variances, which stands for the error's.
+    common = curvature.diagonal()[None]
+    information = np.block([[curvature**2 / subjects, common.T], [common, fit.nobs]]) / 2
+    excess = max(score, 0.0) * np.sqrt(2 * abs(np.linalg.pinv(information, hermitian=True)[0, 0]) / subjects)
+    return float(subjects * (excess - np.log1p(excess)))

@@ -62,7 +62,7 @@ def pvalues(fitted: Fitted, covariates: Sequence[Any] | None) -> dict[tuple[str,
     fit, table = fitted.fit, _table([])
     with suppress(DataError, ModelError):
         usable = [name for name in covariates or () if _is_usable(fitted, name)]
-        table = screen(fitted, usable, None, covariates is None, 0, fit.threads, None)
+        table = screen(fitted, usable, None, covariates is None, fit.settings.seed, fit.threads, None)
     return {
         (f"eta_{name.removeprefix('eta_')}", other): pvalue
         for (name, other), pvalue in table["pvalue"].dropna().items()
@@ -82,11 +82,13 @@ def relation_table(
     seed: int,
     threads: int | None,
     client: Any,
+    rough: bool = False,
 ) -> pd.DataFrame:
     """A row for each of `relations`, which `extended` adds to the fit's model."""
     rows: list[tuple] = []
     if relations:
-        scores = term_scores(fit, extended, [relation.names for relation in relations], seed, threads, client)
+        terms = [relation.names for relation in relations]
+        scores = term_scores(fit, extended, terms, seed, threads, client, rough)
         for relation, score in zip(relations, scores, strict=True):
             rows.append((*relation.pair, relation.form, score.df, *score.judged(*_size(fit, relation))))
     return _table(rows)

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from math import inf, isnan
+from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ..errors import ModelError
-from ..estimation.estimate import Problem
 from ..estimation.settings import Settings
 from ..model.specification import Specification
 from ..results.deviances import Contest, Deviance, deviance, settle
@@ -17,22 +15,21 @@ from ..results.record import faults
 from ..results.results import Results
 from .keeping import Fitter, Job
 
-_RANKING_DRAWS = 128
-_DOUBT = 2.0  # in -2 log L: what so few draws may miss, beyond the error that they show
-_SHORTFALL = 0.05  # by about which their estimates miss the maximum
-_CHECKED = 3.0  # times the usual Monte Carlo error
+_RANKING_DRAWS, _MOST_RANKING_DRAWS = 128, 512
+_DOUBT = 2.0  # in -2 log L: what a rough fit may miss, beyond the error that it shows
 
 
 class Trial(NamedTuple):
     """A model to fit."""
 
-    key: Hashable  # equal for equal models
+    key: Any  # hashable, and equal for equal models
     change: str
     spec: Specification
     data: pd.DataFrame
     starts: Sequence[Mapping[str, float]]  # the best fit from any of them counts
     warm: bool = True  # whether the parent has chosen among the maxima already
     nests: bool = False  # whether it contains the parent, and so must fit as well
+    bar: float = inf  # the -2 log L that it needs to lead
 
 
 @dataclass(eq=False)
@@ -44,7 +41,6 @@ class Run:
     note: str = ""  # why it cannot win
     deviance: Deviance | None = None
     rough: bool = False  # whether it was fitted with few draws
-    checked: bool = True  # whether its deviance has as many draws as each subject needs
     accepted: bool = False
     remarks: dict[str, Any] = field(default_factory=dict)  # further columns of the record
 
@@ -55,17 +51,9 @@ class Run:
     @property
     def value(self) -> float:
         """-2 log L; inf without one."""
-        return (
-            inf
-            if self.deviance is None
-            else np.nan_to_num(self.deviance.value, nan=-2 * self.deviance[0].llf)
-        )
-
-    @property
-    def doubt(self) -> float:
-        """By how much `value` may be off, if it has not been checked."""
-        unknown = self.checked or self.deviance is None
-        return 0.0 if unknown else _DOUBT + 3 * np.nan_to_num(self.deviance.se, nan=_DOUBT)  # type: ignore[union-attr]
+        if self.deviance is None:
+            return inf
+        return np.nan_to_num(self.deviance.value, nan=-2 * self.deviance.evaluation.llf)
 
 
 Hurdle = Callable[[Run], float]
@@ -113,7 +101,7 @@ class Search:
             if before is None:
                 self._record(run, fits[trial.key], rough)
             else:
-                for name in ("fit", "note", "deviance", "rough", "checked"):
+                for name in ("fit", "note", "deviance", "rough"):
                     setattr(run, name, getattr(before, name))
         return runs
 
@@ -123,15 +111,13 @@ class Search:
         return self.runs[-1]
 
     def _record(self, run: Run, fit: Results | str, rough: bool) -> None:
-        run.rough, run.checked = rough, not rough
+        run.rough = rough
         if isinstance(fit, str):
             run.fit, run.deviance, run.note = None, None, f"Failed. {fit}"
         else:
-            run.fit, run.deviance, run.note = (
-                fit,
-                deviance(fit, fit.estimate.evaluation),
-                self.judge(run.trial, fit),
-            )
+            run.fit = fit
+            run.deviance = deviance(fit, fit.estimate.evaluation)
+            run.note = self.judge(run.trial, fit)
 
     def _fitted(self, trials: Sequence[tuple[Trial, Run | None]], rough: bool) -> list[Results | str]:
         """A model that ends below one that it contains is tried again, with the estimator's restarts."""
@@ -149,8 +135,9 @@ class Search:
         return found
 
     def _best_of(self, trials: Sequence[Trial], settings: Settings) -> list[Results | str]:
+        full = settings is self.settings
         jobs = [
-            Job(t.spec, t.data, start_of(t.spec, start), t.warm, settings)
+            Job(t.spec, t.data, start_of(t.spec, start), t.warm, settings, None if full else t.bar + _DOUBT)
             for t in trials
             for start in t.starts
         ]
@@ -164,11 +151,13 @@ class Search:
             key=lambda x: inf if isinstance(x, str) else -2 * x.llf + _DOUBT * bool(self.judge(trial, x)),
         )
 
-    def choose(self, runs: Sequence[Run], hurdle: Hurdle, order: Hurdle | None = None) -> Run | None:
+    def choose(
+        self, runs: Sequence[Run], hurdle: Hurdle, order: Hurdle | None = None, provisional: bool = False
+    ) -> Run | None:
         """Accept the run whose -2 log L plus `hurdle` is lowest, if it is below that of the best so far.
 
-        A rough fit decides only by a wide margin, and a contest within Monte Carlo error gets more draws.
-        `order` ranks those that clear their hurdle, if not that sum.
+        A contest within Monte Carlo error gets more draws, unless the choice is `provisional` and leaves
+        that to `finish`. `order` ranks those that clear their hurdle, if not that sum.
         """
         before = self.best
         rivals = [run for run in dict.fromkeys([before, *runs]) if run is not None and run.fit is not None]
@@ -176,13 +165,11 @@ class Search:
         def total(run: Run) -> float:
             return run.value + hurdle(run)
 
-        while True:
-            worst = min((total(run) + run.doubt for run in rivals if not run.note), default=inf)
-            hopeful = [r for r in rivals if total(r) - r.doubt <= worst and (not r.note or _may_recover(r))]
-            unchecked = [run for run in hopeful if not run.checked]
-            if not unchecked or (len(hopeful) == 1 and not hopeful[0].note):
+        while doubtful := [run for run in rivals if _may_recover(run)]:
+            run, lead = min(doubtful, key=total), min((total(r) for r in rivals if not r.note), default=inf)
+            if total(run) > lead + _DOUBT:
                 break
-            self._check(min(unchecked, key=total))
+            self._refit(run, 4 * run.fit.settings.draws)  # type: ignore[operator, union-attr]
         if not (sound := [run for run in rivals if not run.note]):
             return None
 
@@ -192,7 +179,7 @@ class Search:
             ]
             return min(passed, key=order or total) if passed else sound[0]
 
-        if self.settings.method == "is":
+        if self.settings.method == "is" and not provisional:
             self._settle(sound, leader, hurdle)
         if (winner := leader()) is before:
             return None
@@ -200,36 +187,22 @@ class Search:
         return winner
 
     def finish(self, hurdle: Hurdle) -> None:
-        """Fit the winner in full. Should it not stand that, the next takes its place."""
-        while (best := self.best) is not None and best.rough:
-            self._refit(best, self.settings)
+        """Fit the leader in full, and let all runs contest it, until the winner is a full fit."""
+        while (best := self.best) is not None:
+            if best.rough:
+                self._refit(best, inf)
             if best.note:
                 best.accepted, self.best = False, None
-                self.choose(self.runs, hurdle)
-
-    def _refit(self, run: Run, settings: Settings) -> None:
-        assert run.fit is not None
-        again = run.trial._replace(starts=[run.fit.params.to_dict()], warm=True)
-        self._record(run, self._best_of([again], settings)[0], settings is not self.settings)
-
-    def _check(self, run: Run) -> None:
-        """Few draws are enough for the estimates, unless the fit says otherwise. The value needs more."""
-        if run.note:
-            first = run.fit is not None and run.fit.settings.draws == _RANKING_DRAWS
-            self._refit(run, replace(self.settings, draws=4 * _RANKING_DRAWS) if first else self.settings)
-            if not run.rough or _may_recover(run):  # the latter is fitted in full, if it stays in the race
+            if self.choose(self.runs, hurdle) is None:
                 return
-        fit, where, run.checked = run.fit, (self.fitter.threads, self.fitter.client), True
-        if fit is None or run.deviance is None or run.note:
-            return
-        settings = replace(self.settings, tol=_CHECKED * 0.1 * max(len(fit.subjects) / 200, 1) ** 0.5)
-        try:
-            found = Problem(fit.spec, fit.data, fit.estimate.values, settings, *where).loglike()
-        except ModelError as error:
-            run.note = f"Failed. {error}"
-        else:
-            run.deviance = Deviance(found, max(run.deviance.shortfall, _SHORTFALL))
-            run.note = f"Failed. {' '.join(found.problems)}" * isnan(found.llf_se)
+
+    def _refit(self, run: Run, draws: float) -> None:
+        """From its own estimates. Past the most draws of a rough fit, in full."""
+        assert run.fit is not None
+        rough = draws <= _MOST_RANKING_DRAWS
+        settings = replace(self.settings, tol=None, draws=int(draws)) if rough else self.settings
+        again = run.trial._replace(starts=[run.fit.params.to_dict()], warm=True)
+        self._record(run, self._best_of([again], settings)[0], rough)
 
     def _settle(self, runs: list[Run], leader: Callable[[], Run], hurdle: Hurdle) -> None:
         """More draws for the runs that are within Monte Carlo error of the leader."""
@@ -246,13 +219,13 @@ class Search:
 
         fits: dict[str, Any] = {label: run.fit for label, run in named.items()}
         found: dict[str, Any] = {label: run.deviance for label, run in named.items()}
-        found = settle(fits, found, contests, self.fitter.threads, self.fitter.client)
+        found = settle(fits, found, contests, *self.fitter.where)
         for first, second, _ in (contest for contest in contests(found) if contest.is_open(found)):
             self.notes.append(f"Models {first} and {second} were too close to call, even with more draws.")
 
 
 def _may_recover(run: Run) -> bool:
-    """With few draws, uneven weights or a stalled climb say nothing against a model."""
+    """With few draws, a stalled climb says nothing against a model."""
     return run.rough and run.fit is not None and not run.fit.converged and not run.fit.unidentified
 
 

@@ -1,7 +1,7 @@
 """What a search found."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import log
 from numbers import Real
 from os import PathLike
@@ -51,7 +51,7 @@ class Selection:
     selected : list of (parameter, covariate)
         The relations that the search gave it.
     runs : DataFrame
-        The run record, with a row for each model tried.
+        The run record, with a row for each model tried, and another if a later step came back to it.
     fits : int
         How many fits that took. Some models have several starts, or a rough fit before an exact one.
 
@@ -66,22 +66,8 @@ class Selection:
     selected: list[tuple[str, str]]
     runs: pd.DataFrame
     fits: int
-    _winner: int
-    _rule: str
-    _notes: list[str]
-    _kept: dict[str, Estimate] = field(default_factory=dict)
-
-    def _lines(self) -> list[str]:
-        failed = int((self.runs["note"] != "").sum())
-        relations = ", ".join(f"{covariate} on {name}" for name, covariate in self.selected) or "none"
-        return [
-            f"Model {self._winner} was chosen among {len(self.runs)}, by {self._rule}.",
-            f"Covariates selected: {relations}.",
-            *[f"{failed} of the models failed or were not identified; the run record says why."]
-            * bool(failed),
-            *self._notes,
-            CAVEAT,
-        ]
+    _lines: list[str]  # what a summary and a report begin with
+    _kept: dict[str, Estimate]
 
     def summary(self) -> Summary:
         """The steps that were taken, and the final model with its estimates.
@@ -97,7 +83,7 @@ class Selection:
         steps = self.runs.loc[sorted(taken), ["change", "parameters", "-2 log L", "drop", "criterion"]]
         with pd.option_context("display.max_colwidth", None):
             path = steps.to_string(float_format="{:.2f}".format, na_rep="", index_names=False)
-        lines = "\n".join(fill(line, 100) for line in self._lines())
+        lines = "\n".join(fill(line, 100) for line in self._lines)
         return Summary("\n\n".join([lines, path, equations(self.best.spec), self.best.summary()]))
 
     def __repr__(self) -> str:
@@ -129,7 +115,7 @@ class Selection:
                 for name in ("-2 log L", "ofv", "criterion")
             }
         )
-        lines = [page.paragraph(line, line == CAVEAT) for line in self._lines()]
+        lines = [page.paragraph(line, line == CAVEAT) for line in self._lines]
         sections = [("Selection", "\n".join([*lines, page.table_html(record.fillna({"parent": ""}))]))]
         if columns_in(self.best.spec.roots()):
             try:
@@ -191,20 +177,20 @@ def conducted(
             pd.DataFrame([run.remarks | {"accepted": run.accepted} for run in search.runs], runs.index)
         )
         runs = runs[[*runs.columns.drop(["accepted", "note"]), "accepted", "note"]]
-        best = kind(
-            fit.spec, fit.data.copy(), fit.settings, fit.estimate, search.fitter.threads, search.fitter.client
-        )
+        best = kind(fit.spec, fit.data.copy(), fit.settings, fit.estimate, *search.fitter.where)
         pairs = sorted(relation.pair for relation in relations(search.best.trial.key))
-        return Selection(
-            best,
-            pairs,
-            runs,
-            search.fitter.count,
-            search.best.number,
-            rule or words,
-            [*search.notes, *notes],
-            search.fitter.kept,
-        )
+        models = search.seen.values()  # one that a search came back to has several rows
+        failed, named = sum(bool(run.note) for run in models), [f"{x} on {name}" for name, x in pairs]
+        lines = [
+            f"Model {search.best.number} was chosen among {len(models)}, by {rule or words}.",
+            f"Covariates selected: {', '.join(named) or 'none'}.",
+            *[f"{failed} of the models failed or were not identified; the run record says why."]
+            * bool(failed),
+            *dict.fromkeys(search.notes),
+            *notes,
+            CAVEAT,
+        ]
+        return Selection(best, pairs, runs, search.fitter.count, lines, search.fitter.kept)
 
     try:
         steps()

@@ -1,40 +1,19 @@
 """Forward and backward steps over covariate relations."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
 from math import copysign, exp, isfinite, nan
-from typing import Any
 
 from ..errors import ModelError
-from ..model.specification import Specification
 from ..results.record import faults
 from ..results.results import Results
 from .relations import Relation, with_relations
+from .scores import PROMISING
 from .screening import relation_table
 from .search import Run, Search, Trial
 
 _BATCH = 4  # of the best-scored relations are fitted before any is accepted
-_PROMISING = 1 / 3  # of the fall that a relation needs. A score misses the fall by far less than that
 _PREFERENCE = 2.0  # in -2 log L, for the form that was tested: less is no evidence for another
-
-
-def shortlists(
-    search: Search,
-    fit: Results,
-    extended: Specification,
-    relations: Sequence[Relation],
-    needed: Callable[[int], float],
-) -> Iterator[list[Relation]]:
-    """The relations that their scores leave a chance, best first, in batches. `needed` takes the df."""
-    table = relation_table(
-        fit, extended, relations, search.settings.seed, search.fitter.threads, search.fitter.client
-    )
-    ratios = [drop / needed(df) if df else 0.0 for drop, df in zip(table["drop"], table["df"], strict=True)]
-    # Too few subjects for a score leave it NaN, and then a fit must tell.
-    ranked = sorted((k for k, x in enumerate(ratios) if not x < _PROMISING), key=lambda k: -ratios[k])
-    for first in range(0, len(ranked), _BATCH):
-        yield [relations[k] for k in ranked[first : first + _BATCH]]
 
 
 def critical(alpha: float, df: int) -> float:
@@ -52,8 +31,7 @@ def _log_pvalue(drop: float, df: int) -> float:
 
 def _faults(trial: Trial, fit: Results) -> str:
     """Only the coefficients must be identified, since a covariate may leave an effect idle."""
-    relations: Any = trial.key
-    return faults(fit, set(trial.spec.names) - {name for relation in relations for name in relation.names})
+    return faults(fit, set(trial.spec.names) - {name for relation in trial.key for name in relation.names})
 
 
 @dataclass(frozen=True)
@@ -89,8 +67,7 @@ class Stepwise:
 
     @property
     def _present(self) -> list[Relation]:
-        relations: Any = self._best.trial.key
-        return sorted(relations, key=lambda relation: relation.pair)
+        return sorted(self._best.trial.key, key=lambda relation: relation.pair)
 
     def _tried(self, edits: Iterable[tuple[str, list[Relation], bool]]) -> list[Run]:
         """Each edit has its name, the relations that it leaves, and whether it only adds some."""
@@ -128,7 +105,16 @@ class Stepwise:
         assert fit is not None
         left = {own[0]: own for own in self.candidates if own[0].pair not in [r.pair for r in present]}
         extended = with_relations(self.base.spec, [*present, *(relation.scored for relation in left)])
-        for batch in shortlists(self.search, fit, extended, list(left), partial(critical, alpha)):
+        table = relation_table(
+            fit, extended, list(left), self.search.settings.seed, *self.search.fitter.where
+        )
+        promise = {
+            relation: drop / critical(alpha, df) if df else 0.0
+            for relation, drop, df in zip(left, table["drop"], table["df"], strict=True)
+        }
+        # Too few subjects for a score leave it NaN, and then a fit must tell.
+        ranked = sorted((x for x in left if not promise[x] < PROMISING), key=lambda x: -promise[x])
+        for batch in (ranked[first : first + _BATCH] for first in range(0, len(ranked), _BATCH)):
             runs = self._tried((f"add {relation}", [*present, relation], True) for relation in batch)
             if winner := self._tested(runs, alpha):
                 self._reshape(left[batch[runs.index(winner)]])

@@ -14,7 +14,13 @@ from .results import Results
 
 def require_same_data(fits: Mapping[str, Results]) -> None:
     """Two fits must agree on every observation, and on each dose, time and covariate that both use."""
-    seen = {label: _records(fit) for label, fit in fits.items()}
+    seen: dict[str, dict[str, pd.DataFrame]] = {}
+    for label, fit in fits.items():  # among many fits, most read the table alike
+        own = _records(fit)
+        if not any(
+            own.keys() == x.keys() and all(own[kind].equals(x[kind]) for kind in x) for x in seen.values()
+        ):
+            seen[label] = own
     for (first, ours), (second, theirs) in combinations(seen.items(), 2):
         for kind in (kind for kind in ours if kind in theirs):
             if difference := _difference(ours[kind], theirs[kind], kind):

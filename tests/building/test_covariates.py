@@ -173,3 +173,11 @@ def test_frem_has_slopes_and_errors_at_a_singular_block():
     # The full model has no correlations, so the two agree closely and not exactly.
     assert (np.abs(slopes - full.params[names]) < 0.1 * errors).all()
     assert errors == pytest.approx(full.bse[names].to_numpy(), rel=0.1)
+
+
+def test_a_model_that_the_search_came_back_to_counts_once():
+    found = selection()
+    revisited = found.runs["change"] == "drop WT on cl (linear)"  # which is the model after the first step
+    assert revisited.sum() == 1
+    assert f"chosen among {found.runs['ofv'].nunique()}," in found.summary()
+    assert found.runs["ofv"].nunique() < len(found.runs)

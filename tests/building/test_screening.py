@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import nlmeis as nl
+from nlmeis.building.scores import variance_drop
 
 QUIET = {"threads": 1, "progress": False}
 LEVEL = nl.param("level", 0.0) + nl.effect("level", 1.0)
@@ -93,6 +94,17 @@ def test_a_missing_correlation_is_scored_as_its_fit_gains():
     titles = [ax.get_title() for ax in apart.plot_effects(["WT"]).axes + apart.plot_effects(matrix=True).axes]
     for pair in [("v", "WT"), ("cl", "eta_v")]:
         assert any(f"p = {table.loc[pair, 'pvalue']:.2g}" in title for title in titles)
+
+
+@pytest.mark.parametrize("sd", [0.0, 0.5])
+def test_a_missing_effect_is_scored_as_its_fit_gains(sd):
+    data = repeated(6, subjects=120).assign(T=[-1.0, 0, 1] * 120)
+    data["DV"] += sd * data["T"] * np.random.default_rng(1).normal(size=120).repeat(3)
+    mean = LEVEL + nl.param("slope", 0.0) * nl.column("T")
+    fit, larger = fitted(data, mean), fitted(data, mean + nl.effect("slope", 0.2) * nl.column("T"))
+    actual = 2 * (larger.llf - fit.llf)
+    assert (actual > 10) == bool(sd)
+    assert variance_drop(fit, "slope", ["level"]) == pytest.approx(actual, rel=0.35, abs=0.2)
 
 
 @pytest.mark.parametrize(

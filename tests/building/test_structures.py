@@ -5,8 +5,10 @@ import pandas as pd
 import pytest
 
 import nlmeis as nl
+from nlmeis.building.ranking import Ranked
 from nlmeis.building.structure import Structure
 from nlmeis.cli import main
+from nlmeis.estimation.settings import Settings
 
 QUIET = {"threads": 1, "progress": False}
 SIMPLE = {"compartments": 1, "elimination": "linear", "error": "proportional", "correlations": False}
@@ -93,6 +95,19 @@ def test_the_equations_agree_with_the_closed_form(absorption, transits, lag):
         for model in (nl.Model.of(solved), nl.Model(nl.Normal(closed, 1)))
     )
     np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-9)
+
+
+def test_a_ranking_fit_is_precise_unless_it_is_beaten():
+    model, data = nl.Model(nl.parts.additive(oral(), 1)), nl.datasets.load("theophylline")
+    full = model.fit(data, **QUIET)
+    leading, beaten = (
+        Ranked(bar, model.spec, data, model.spec.values({}), Settings(draws=128), 1).estimate(True, False)
+        for bar in (-2 * full.llf, -2 * full.llf - 20)
+    )
+    assert leading.evaluation.subjects["draws"].min() > beaten.evaluation.subjects["draws"].max() == 128
+    for found in (leading, beaten):
+        error = np.hypot(found.evaluation.llf_se, full.llf_se)
+        assert not found.problems and found.evaluation.llf == pytest.approx(full.llf, abs=0.05 + 4 * error)
 
 
 def test_listed_models_are_ranked_and_the_unusable_ones_never_win():

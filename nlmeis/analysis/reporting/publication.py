@@ -60,7 +60,7 @@ class Publication(Results):
 
     def derive(
         self,
-        expressions: Mapping[str, Operand],
+        outputs: Mapping[str, Operand],
         uncertainty: Any = None,
         *,
         alpha: float = 0.05,
@@ -70,7 +70,7 @@ class Publication(Results):
 
         Parameters
         ----------
-        expressions : dict of expressions
+        outputs : dict of expressions
         uncertainty : optional
             As in `parameter_table`, but not a profile. By default the delta method.
         alpha : float
@@ -89,9 +89,9 @@ class Publication(Results):
         >>> table["estimate"].round().tolist()
         [8.0]
         """
-        if not (isinstance(expressions, Mapping) and expressions and isinstance(at, Mapping | None)):
+        if not (isinstance(outputs, Mapping) and outputs and isinstance(at, Mapping | None)):
             raise ModelError('derive takes dicts, as in fit.derive({"k": cl / v}, at={"WT": 70}).')
-        roots = {str(name): expression(root) for name, root in expressions.items()}
+        roots = {str(name): expression(root) for name, root in outputs.items()}
         function = _function(self.spec, roots, at or {})
         for name in np.array(list(roots))[~np.isfinite(function(self.estimate.values[None])[0])]:
             raise ModelError(f"{name} is not a finite number at the estimates.")
@@ -201,11 +201,9 @@ def _errors(fit: Results) -> dict[str, tuple[str, float, float]]:
 
 def _error_cv(fit: Results, distribution: Distribution, name: str) -> float:
     """Of a parameter that is the sd of a log, or the share of the prediction that the sd comes to."""
-    value, sd, logged = (
-        fit.params[name],
-        distribution.arguments.get("sd", ZERO),
-        isinstance(distribution, LogNormal),
-    )
+    value = fit.params[name]
+    sd = distribution.arguments.get("sd", ZERO)
+    logged = isinstance(distribution, LogNormal)
     far = {distribution.prediction(): expression(_FAR)}
     try:
         function = _function(fit.spec, {"sd": rewrite([sd], far.get)[sd]}, {})
