@@ -21,13 +21,13 @@ from .runge_kutta import Step, Vector, dormand_prince, elimination_order, rodas
 from .timing import ELAPSED, ORIGIN, Timing
 
 MAX_STEPS = 50_000  # between two events
-ROUGH = 1e-3  # a tolerance from which an answer is not worth a long wait: it gets ROUGH_STEPS
+ROUGH = 2e-3  # a tolerance from which an answer is not worth a long wait: it gets ROUGH_STEPS
 ROUGH_STEPS = 400
-_TAPE = 8192  # steps remembered for the later variants
-_STIFF = 2.0
+THOROUGH = 1e-6  # a tolerance above which steps sample a smooth input less densely, and may pass over it
+_STIFF = 3.0  # about where the explicit method becomes unstable
 # The share of its peak below which a state is no longer followed in relative terms. One that is neither
 # observed nor read nonlinearly, such as a depot, matters only by what it passes on.
-_FLOOR, _PASSIVE_FLOOR = 1e-7, 1e-2
+_FLOOR, _PASSIVE_FLOOR = 1e-7, 1.0
 _SHARED_FLOOR = 1e-20  # of the largest state: tiny, because that may be in quite other units
 _ONSET = 1e-6  # the share of a stretch within which a state may leave 0 in any manner
 _INSTANT = 1e-14  # relative to the time: just beyond its rounding
@@ -58,7 +58,7 @@ class Adaptive(Solver):
         self._span, self._suggested, self._opening, self._done = (code.variable(REAL) for _ in range(4))
         self._disturbed, self._attempts = code.variable(INT), code.variable(INT)
         # Each entry is a step as a share of what was left, negative if stiff; 0 ends a steady state.
-        self._tape = code.scratch(REAL, _TAPE + 1)
+        self._tape, self._capacity = code.array("tape", REAL), code.argument("tape_capacity")
         self._position, self._recorded = code.variable(INT), code.variable(INT)
 
     def begin(self) -> None:
@@ -165,10 +165,10 @@ class Adaptive(Solver):
         return (self.frame.variant > 0) & (self._position < self._recorded)
 
     def _remember(self, entry: Value | float) -> None:
-        with self.code.when((self.frame.variant == 0) & (self._position < _TAPE)):
+        with self.code.when((self.frame.variant == 0) & (self._position < self._capacity)):
             self._tape[self._position] = entry
             self._recorded.set(self._position + 1)
-        self._position.set((self._position + 1).at_most(_TAPE))
+        self._position.set((self._position + 1).at_most(self._capacity))
 
     def advance(self) -> None:
         frame, code = self.frame, self.code
@@ -218,9 +218,12 @@ class Adaptive(Solver):
         period = reduce(Value.at_most, periods, self.code.cast(inf, LANES))
         shortest = -(-period).largest()
 
+        haste = (self._tolerance / THOROUGH).at_least(1.0).sqrt().sqrt()
+
         def longest() -> Value:
             age = start + self._done
-            return (0.2 * age + (age + 1e-3 * self._span).at_most(self._span / 64.0)).at_most(shortest / 8.0)
+            sampling = 0.2 * age + (age + 1e-3 * self._span).at_most(self._span / 64.0)
+            return (haste * sampling).at_most(shortest / 8.0)
 
         return longest
 
@@ -270,7 +273,7 @@ class Adaptive(Solver):
                     self._disturbed.set(0)
                 with rejected:
                     self._suggested.set(suggested)
-                    self._position.set(replaying.where(_TAPE, self._position))
+                    self._position.set(replaying.where(self._capacity, self._position))
             vanishing = (size <= 1e-15 * done + 1e-290) & (error > 1.0)
             most = code.cast((self._tolerance < ROUGH).where(float(MAX_STEPS), float(ROUGH_STEPS)), INT)
             with code.when(vanishing | (steps > most)):

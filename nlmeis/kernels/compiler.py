@@ -15,12 +15,11 @@ from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
-import numba
 
 from ..cache import folder, read, write
 from . import assembler
 from .kernel import ENTRY, write_kernel
-from .lanes import Code
+from .lanes import Code, cpu
 from .program import Program
 from .threads import stop_if_ended
 
@@ -49,15 +48,6 @@ def compiled(program: Program, writer: Callable[[Any], Code] = write_kernel) -> 
 
 
 @cache
-def _cpu() -> tuple[str, str]:
-    """The CPU that numba compiles for."""
-    name, features = numba.config.CPU_NAME, numba.config.CPU_FEATURES  # type: ignore[attr-defined]
-    if features is None:
-        features = "" if name else llvm.get_host_cpu_features().flatten()
-    return name or llvm.get_host_cpu_name(), features
-
-
-@cache
 def _toolchain() -> str:
     """Everything but the program that the machine code depends on."""
     here = Path(__file__).parent
@@ -65,7 +55,7 @@ def _toolchain() -> str:
         path.read_bytes() for part in (here, here.parent / "model") for path in sorted(part.glob("*.py"))
     ]
     return repr(
-        (sha256(b"".join(sources)).hexdigest(), llvmlite.__version__, llvm.get_process_triple(), _cpu())
+        (sha256(b"".join(sources)).hexdigest(), llvmlite.__version__, llvm.get_process_triple(), cpu())
     )
 
 
@@ -73,7 +63,7 @@ def _compile(program: Program, writer: Callable[[Any], Code]) -> bytes:
     stop_if_ended()  # this thread may have waited for one that was stopped
     code = writer(program)
     text = str(code.module)
-    content = assembler.object_file(text, *_cpu()) if len(text) < _QUICK else _assembled_apart(text)
+    content = assembler.object_file(text, *cpu()) if len(text) < _QUICK else _assembled_apart(text)
     return code.scratch_size.to_bytes(8, "little") + content
 
 
@@ -85,7 +75,7 @@ def _assembled_apart(text: str) -> bytes:
     with TemporaryDirectory() as temporary:
         source, target = Path(temporary, "kernel.ll"), Path(temporary, "kernel.o")
         source.write_text(text)
-        command = [sys.executable, "-P", assembler.__file__, str(source), str(target), *_cpu()]
+        command = [sys.executable, "-P", assembler.__file__, str(source), str(target), *cpu()]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
         with Popen(command, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, env=environment) as child:
             try:
@@ -105,7 +95,7 @@ def _assembled_apart(text: str) -> bytes:
 
 
 def _load(content: bytes) -> Compiled:
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), assembler.machine(*_cpu()), use_lmm=True)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), assembler.machine(*cpu()), use_lmm=True)
     engine.add_object_file(llvm.ObjectFileRef.from_data(content[8:]))
     engine.finalize_object()
     call = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(engine.get_function_address(ENTRY))

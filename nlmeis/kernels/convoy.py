@@ -119,6 +119,7 @@ class Convoy:
             gathered = scratch + 8 * kernel.scratch_size
             values = {name: array.ctypes.data for name, array in arrays.items()} | numbers
             values |= {"gathered": gathered, "seen": gathered + 8 * WIDTH, "dose_capacity": capacity}
+            values["tape"] = gathered  # of capacity 0, since no variant repeats the steps
             values |= {"doses": gathered + 8 * WIDTH * (1 + seen), "done": part.start, "tasks": part.stop}
             arguments = np.array([values.get(name, 0) for name in ARGUMENTS], np.int64)
             while arguments[ARGUMENTS.index("done")] < part.stop:

@@ -19,6 +19,7 @@ from .watching import MEASURES, Watcher
 ARGUMENTS = (
     *("table", "own", "blocks", "shifts", "points", "input_size", "tolerance", "basis", "threshold"),
     *("faults", "rows", "row_start", "draws", "inputs", "seen", "gathered", "doses", "dose_capacity"),
+    *("tape", "tape_capacity"),
     *("before", "after", "saved_size", "pending", "tasks", "done", "steps_left"),
 )
 SIZES = ("amount", "rate", "duration")  # the first columns of the table `own`. Those of the program follow

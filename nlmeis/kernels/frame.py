@@ -13,6 +13,7 @@ ARGUMENTS = (
     *("table", "event_start", "subjects", "tasks", "draws", "variants", "by_case"),
     *("resolves", "points", "point_size", "mapping", "base", "input_size", "readout", "tolerance"),
     *("totals", "faults", "rows", "row_start", "inputs", "seen", "doses", "dose_capacity"),
+    *("tape", "tape_capacity"),
     *("done", "steps_left"),  # the kernel counts these: blocks of draws up, and ODE steps down
 )
 # The first columns of the event table. Those of the program follow.

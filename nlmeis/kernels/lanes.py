@@ -9,11 +9,25 @@ LLVM splits into whatever vector registers the CPU has.
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, NamedTuple
 
+import llvmlite.binding as llvm
+import numba
 from llvmlite import ir
 
-WIDTH = 32
+
+@cache
+def cpu() -> tuple[str, str]:
+    """The name and features of the CPU that numba compiles for."""
+    name, features = numba.config.CPU_NAME, numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+    if features is None:
+        features = "" if name else llvm.get_host_cpu_features().flatten()
+    return name or llvm.get_host_cpu_name(), features
+
+
+# Four of the CPU's vector registers: fewer leave it waiting for results, and more spill to memory.
+WIDTH = 32 if "+avx512f" in cpu()[1] else 16
 _LONG_BLOCK, _SHORT_BLOCK = 1500, 50  # instructions without a branch
 
 REAL, INT, FLAG = ir.DoubleType(), ir.IntType(64), ir.IntType(1)

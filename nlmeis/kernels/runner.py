@@ -131,6 +131,11 @@ class Runner:
         rows = np.add.reduceat(1 * (self.table[:, FIELDS.index("case")] >= 0), self.start[:-1])
         return int(rows.max()) * len(self.program.observed), capacity
 
+    @cached_property
+    def _tape_capacity(self) -> int:
+        """Room for the ODE steps of one subject, which later variants repeat."""
+        return (self.program.method == "steps") * (8192 + 64 * int(np.diff(self.start).max()))
+
     def run(
         self,
         subjects: np.ndarray,
@@ -165,7 +170,9 @@ class Runner:
         )
         seen, capacity = self.work_sizes
         kernel = self._compiled
-        work = np.empty(8 + kernel.scratch_size + (2 * size + seen + (capacity + 1) * DOSE_FIELDS) * WIDTH)
+        tape = self._tape_capacity * (variants > 1)
+        lanes = 2 * size + seen + (capacity + 1) * DOSE_FIELDS
+        work = np.empty(8 + kernel.scratch_size + lanes * WIDTH + tape + 1)
         scratch = -(-work.ctypes.data // 64) * 64  # vectors that straddle cache lines load slowly
         inputs = scratch + 8 * kernel.scratch_size
         arrays = {
@@ -191,6 +198,8 @@ class Runner:
             "seen": inputs + 8 * WIDTH * 2 * size,
             "doses": inputs + 8 * WIDTH * (2 * size + seen),
             "dose_capacity": capacity,
+            "tape": inputs + 8 * WIDTH * lanes,
+            "tape_capacity": tape,
             "done": 0,
             "steps_left": 0,
         }

@@ -137,7 +137,7 @@ def _explored(cohort: Cohort, position: Position, units: np.ndarray, z: np.ndarr
     position = position._replace(tolerance=_EXPLORING_TOLERANCE)
     far = climbing.search_starts(cohort.dim)
     far = far[~far[:, cohort.occasions >= 0].any(axis=1)]
-    own = np.stack([z, _best_of(cohort, position, units, scattered(cohort.dim, WIDTH, 1.5))], axis=1)
+    own = np.stack([z, _best_of(cohort, position, units, scattered(cohort.dim, 32, 1.5))], axis=1)
     starts = np.concatenate([own, np.broadcast_to(far, (len(units), *far.shape))], axis=1)
     return climbing.climb(local_model(cohort, position, units), starts, NEAR / 5, iterations=30)
 

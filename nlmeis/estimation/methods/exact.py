@@ -174,7 +174,7 @@ class Exact(Method):
 
     def _planned(self, x: np.ndarray, near: Frozen | None) -> Planned:
         """Proposals that are made afresh, from every mode."""
-        located = self.likelihood.explored(x, near, 1e-4 if self.study.dim else 1e-7, 0.1 * self.tol)
+        located = self.likelihood.explored(x, near, 1e-3 if self.study.dim else 1e-7, 0.2 * self.tol)
         frozen = Planned(**vars(located), laplace_then=located.laplace)
         return (
             self._adapted_to(frozen, _TRIAL_DRAWS, stream(self.settings.seed, "first"), False)

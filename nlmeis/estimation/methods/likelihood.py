@@ -11,6 +11,7 @@ import numpy as np
 from ...binding.chart import Chart
 from ...binding.cohort import Cohort, Undefined
 from ...binding.study import Study
+from ...kernels.adaptive import THOROUGH
 from ...priors.penalty import Penalty, positive_part
 from ..integrals.chain import Sums
 from ..integrals.differences import WIDEST, Request
@@ -229,7 +230,7 @@ def _solver_error(cohort: Cohort, plan: Plan, tolerance: float) -> tuple[Plan, n
     units, z = np.arange(cohort.size), plan.modes.point[..., None]
     coarse, fine = (
         cohort.log_integrand(plan.position._replace(tolerance=t), units, z)
-        for t in (tolerance, tolerance / 30)
+        for t in (tolerance, min(tolerance / 30, THOROUGH))
     )
     change = np.where(np.isfinite(coarse - fine), coarse - fine, 0.0)
     return plan, np.array([change.sum(), (change**2).sum()])
