@@ -43,7 +43,7 @@ def scored(
     problem = Problem(protocol.spec, table, protocol.values, settings, threads, client)
     likelihood, study = problem.likelihood, problem.study
     with problem.naming_rows():
-        frozen = Exact(likelihood, settings)._planned(problem.x, None)
+        frozen = Exact(likelihood, settings).planned(problem.x, None)
         wanted = min(draws * np.exp(frozen.sums.unevenness / study.subjects), MOST_DRAWS)
         count = 2 ** round(np.log2(wanted)) if study.dim else 1
         # Second differences on a few of the draws would have a bias that no number of subjects removes.

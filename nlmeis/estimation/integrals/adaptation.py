@@ -4,6 +4,7 @@ Each round fits the components of the units that take part to their weighted dra
 poor, or that would need very many draws, also gets more components, and takes part again with more draws.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,17 +14,16 @@ from ...binding.cohort import Cohort
 from ...sampling.modes import NEGLIGIBLE as NEGLIGIBLE_HEIGHT
 from ...sampling.modes import climb
 from ...sampling.tmixture import TMixtures
-from .allocation import value_costs
+from .allocation import Need, wanted
 from .chain import Sums
 from .drawing import Adapted, Batch, unit_keys
 from .locating import local_model, scattered
 from .plan import Plan, Weights, inverse, shares
-from .weighing import joined, totals, weighed
+from .weighing import joined, totals, updated, weighed
 
 FIRST_DRAWS = 256
-_GROWTH = 4  # of a unit's trial draws from round to round; the final draws are at most as many times the last
-_COSTLY = 8192  # planned draws, beyond which more components usually pay
-_WITH_DERIVATIVES = 8  # about the cost of such a draw, in plain ones
+_GROWTH = 4  # of a unit's trial draws from round to round
+_COSTLY = 4096  # planned draws, beyond which more trials and more components usually pay
 _MOST_COMPONENTS = 64
 _FEW = 6  # effects
 _NEGLIGIBLE = 1e-4  # a class's share of its subject
@@ -41,86 +41,85 @@ class Trial(NamedTuple):
 
     drawer: Adapted
     key: int
-    gain: float  # of Sobol points over independent draws
-    rate: float  # planned draws for each unit of the root of a subject's cost
+    need: Need  # which says how many draws are planned, in the cost of plain ones
     most: int  # draws of a unit
-    differenced: bool = False  # whether the planned draws are the plan's own, which get derivatives
 
 
-def is_poor(weights: Weights, dim: int) -> np.ndarray:
-    """So uneven that the error estimate itself is in doubt. Tails and skew cost each effect about 3%."""
-    return weights.ess < 0.6 * 0.97**dim * weights.draws
+class Improved(NamedTuple):
+    """For some units."""
 
-
-def forget(cohort: Cohort, plan: Plan) -> tuple[Plan, None]:
-    """So that the next round is a first one."""
-    return replace(plan, weights=None, unsettled=None), None
+    proposals: TMixtures
+    stiffness: np.ndarray
+    unsettled: np.ndarray
 
 
 def adapt(cohort: Cohort, plan: Plan, trial: Trial) -> tuple[Plan, tuple[Sums, int]]:
     """One round. Gives the sums of each unit's latest draws, and how many units took part."""
-    before, dim = plan.weights, cohort.dim
+    before, dim, active = plan.weights, cohort.dim, np.arange(cohort.size)
     draws, planned = np.full(cohort.size, FIRST_DRAWS), np.zeros(cohort.size)
-    active = np.arange(cohort.size)
     if before is not None:
-        planned = trial.rate * np.sqrt(value_costs(cohort, plan, trial.gain))[cohort.owner]
-        if trial.differenced and plan.draws is not None:
-            planned = _WITH_DERIVATIVES * plan.draws[cohort.owner]
-            planned = planned * (planned > _COSTLY)
+        planned, draws = wanted(cohort, plan, trial.need)[cohort.owner], _GROWTH * before.draws
         matters = shares(cohort, before.log_mean + plan.position.log_prior)[1] > _NEGLIGIBLE
-        again = (planned > _GROWTH * before.draws) | (False if plan.unsettled is None else plan.unsettled)
-        draws = _GROWTH * before.draws
+        again = (planned > np.maximum(draws, _COSTLY)) | (False if plan.unsettled is None else plan.unsettled)
         active = np.flatnonzero(matters & again & (draws <= trial.most))
-    if not len(active):
-        assert before is not None
-        return plan, (totals(cohort, plan, before)[0], 0)
+        if not len(active):
+            return plan, (totals(cohort, plan, before)[0], 0)
     active = active[np.argsort(draws[active], kind="stable")]
     draw, keys = trial.drawer.prepare(cohort, plan), unit_keys(cohort, trial.key)
 
-    def improved(units: np.ndarray, size: int) -> tuple[Weights, TMixtures, np.ndarray, np.ndarray]:
+    def tried(units: np.ndarray, size: int) -> tuple[Weights, Improved]:
         (batch,) = draw(units, keys[units], size)
         found, weights = weighed(cohort, plan, batch, cohort.run(plan.position, units, batch.z).totals[:, 0])
-        mixtures, stiffness = plan.proposals.take(units), plan.stiffness[units]
-        every, inertia = np.arange(len(units)), 4 + dim * dim
-        counts, wanted = np.diff(mixtures.start), planned[units]
+        # Tails and skew cost each effect about 3% of the draws. With far less, the error itself is in doubt.
+        poor = found.ess < 0.6 * 0.97**dim * size
         if before is not None:
-            wanted = wanted * np.sqrt(found.noise * size / (before.noise * before.draws + 1e-300)[units])
-        again = (is_poor(found, dim) | (wanted > max(_COSTLY, _GROWTH * size))) & (found.ess > 0)
-        if before is None:
-            mixtures = mixtures.refit(every, batch.z, weights, inertia)
-        # With many effects, slight skews add up, and a first trial is poor merely for lying at the mode.
-        grows = again & (before is not None or dim <= _FEW)
-        seeds = _seeds(cohort, plan, batch, weights, before is None, grows, counts)
-        new = _uncovered(cohort, plan, found, mixtures, *seeds)
-        if len(new.owner):
-            mixtures, stiffness = _grown(mixtures, stiffness, new)
-            again[new.owner] = True
-        for _ in range((before is not None) + bool(len(new.owner))):
-            mixtures = mixtures.refit(every, batch.z, weights, inertia)
-        return found, mixtures, stiffness, again
+            growth = np.sqrt(found.noise * size / (before.noise * before.draws + 1e-300)[units])
+            poor |= planned[units] * growth > _GROWTH * max(size, _COSTLY / 2)
+        return found, improved(cohort, plan, batch, found, weights, poor)
 
-    def piece(part: slice) -> list[tuple[Weights, TMixtures, np.ndarray, np.ndarray]]:
+    def piece(part: slice) -> list[tuple[Weights, Improved]]:
         units = active[part]
-        return [improved(units[draws[units] == size], size) for size in sorted(set(draws[units].tolist()))]
+        return [tried(units[draws[units] == size], size) for size in sorted(set(draws[units].tolist()))]
 
     sizes, components = draws[active], np.diff(plan.proposals.start)[active]
     done = cohort.in_pieces(
         piece, cohort.owner[active], sizes, sizes * (5 + 2 * dim), sizes * (50 + components * dim * dim)
     )
-    found, mixtures, stiffer, grown = zip(*(result for part in done for result in part), strict=True)
-    weights = joined(found, np.argsort(active))
-    if before is not None:
-        weights, latest = Weights(*(field.copy() for field in before)), weights
-        for whole, part in zip(weights, latest, strict=True):
-            whole[latest.unit] = part
-    stiffness, unsettled = plan.stiffness.copy(), np.zeros(cohort.size, bool)
-    if plan.unsettled is not None:
-        unsettled |= plan.unsettled
-    stiffness[active], unsettled[active] = np.concatenate(stiffer), np.concatenate(grown)
-    unsettled &= not trial.differenced  # the planned draws alone then say who goes on
-    proposals = plan.proposals.replaced(active, *mixtures)
-    plan = replace(plan, proposals=proposals, stiffness=stiffness, weights=weights, unsettled=unsettled)
-    return plan, (totals(cohort, plan, weights)[0], len(active))
+    found, better = zip(*(result for part in done for result in part), strict=True)
+    plan = with_proposals(plan, active, better)
+    plan = replace(plan, weights=updated(before, joined(found, np.argsort(active))))
+    assert plan.weights is not None
+    return plan, (totals(cohort, plan, plan.weights)[0], len(active))
+
+
+def with_proposals(plan: Plan, units: np.ndarray, parts: Sequence[Improved]) -> Plan:
+    proposals, stiffer, changed = zip(*parts, strict=True)
+    stiffness = plan.stiffness.copy()
+    unsettled = np.zeros(len(stiffness), bool) if plan.unsettled is None else plan.unsettled.copy()
+    stiffness[units], unsettled[units] = np.concatenate(stiffer), np.concatenate(changed)
+    return replace(
+        plan, proposals=plan.proposals.replaced(units, *proposals), stiffness=stiffness, unsettled=unsettled
+    )
+
+
+def improved(
+    cohort: Cohort, plan: Plan, batch: Batch, found: Weights, weights: np.ndarray, poor: np.ndarray
+) -> Improved:
+    """Proposals that are fitted to a batch of weighted draws. The `poor` ones look for missing components."""
+    mixtures, stiffness, dim = plan.proposals.take(batch.units), plan.stiffness[batch.units], cohort.dim
+    every, inertia, first = np.arange(len(poor)), 4 + dim * dim, plan.weights is None
+    counts, poor = np.diff(mixtures.start), poor & (found.ess > 0)
+    if first:
+        mixtures = mixtures.refit(every, batch.z, weights, inertia)
+    # With many effects, slight skews add up, and a first trial is poor merely for lying at the mode.
+    seeds = _seeds(cohort, plan, batch, weights, first, poor & (not first or dim <= _FEW), counts)
+    new = _uncovered(cohort, plan, found, mixtures, *seeds)
+    if len(new.owner):
+        mixtures, stiffness = _grown(mixtures, stiffness, new)
+        poor[new.owner] = True
+    for _ in range((not first) + bool(len(new.owner))):
+        mixtures = mixtures.refit(every, batch.z, weights, inertia)
+    return Improved(mixtures, stiffness, poor)
 
 
 def _seeds(

@@ -1,9 +1,11 @@
-"""How many draws each subject gets. One whose variance is c / n gets n in proportion to the root of c.
+"""How many draws each subject gets.
 
-A cohort reports only the sum of those roots, so nothing per subject has to travel.
+Where n draws leave the variance c / n**power, the fewest in all go in proportion to c**(1 / (1 + power)). A
+cohort reports only the sum of those terms, so nothing per subject has to travel.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,43 +14,50 @@ from .plan import Plan, shares
 
 MAX_DRAWS = 2**24  # per subject
 _CHANCE = 0.4  # a variance from a few groups can be far too low, so it is at least this much of the usual one
+_FASTEST = 1.4  # the power where Sobol points remove nearly all variance. Smooth integrands show 1.5 to 1.7
 
 
-def value_costs(cohort: Cohort, plan: Plan, gain: float) -> np.ndarray:
-    """Each subject's c for the log likelihood. `gain` is that of Sobol points over independent draws."""
+class Need(NamedTuple):
+    """A variance to keep down: that of the log likelihood, or else the summed ones of `watched` @ gradient."""
+
+    gain: float = 1.0  # the variance under Sobol points, over that under independent draws
+    watched: np.ndarray | None = None
+    rate: float = 0.0  # draws for each unit of a subject's term
+
+    @property
+    def power(self) -> float:
+        return 1 + (_FASTEST - 1) * max(1 - self.gain, 0.0)
+
+
+def _costs(cohort: Cohort, plan: Plan, need: Need) -> np.ndarray:
+    """Each subject's c."""
+    if need.watched is not None:
+        assert plan.errors is not None and plan.draws is not None
+        subjects, errors = plan.errors
+        return np.bincount(subjects, ((errors @ need.watched.T) ** 2).sum(axis=1)) * plan.draws**need.power
     weights = plan.weights
     assert weights is not None
     share = shares(cohort, weights.log_mean + plan.position.log_prior)[1]
-    variance = np.maximum(weights.variance, _CHANCE * gain * weights.noise)
-    return np.bincount(cohort.owner, share**2 * variance * weights.draws)
+    variance = np.maximum(weights.variance, _CHANCE * need.gain * weights.noise)
+    return np.bincount(cohort.owner, share**2 * variance * weights.draws**need.power)
 
 
-def _costs(cohort: Cohort, plan: Plan, aim: float | np.ndarray) -> np.ndarray:
-    """For the log likelihood if `aim` is a number, and else for the squares of `aim` times the gradient."""
-    if not isinstance(aim, np.ndarray):
-        return value_costs(cohort, plan, aim)
-    assert plan.errors is not None and plan.draws is not None
-    subjects, errors = plan.errors
-    return np.bincount(subjects, ((errors @ aim.T) ** 2).sum(axis=1)) * plan.draws
+def demand(cohort: Cohort, plan: Plan, need: Need, most: int) -> tuple[Plan, np.ndarray]:
+    """The sum of the subjects' terms, and the variance that `most` draws each would leave."""
+    costs = _costs(cohort, plan, need)
+    return plan, np.array([(costs ** (1 / (1 + need.power))).sum(), costs.sum() / most**need.power])
 
 
-def demand(cohort: Cohort, plan: Plan, aim: float | np.ndarray, most: int) -> tuple[Plan, np.ndarray]:
-    """The sum of the roots of c, and the variance that `most` draws each would leave."""
-    costs = _costs(cohort, plan, aim)
-    return plan, np.array([np.sqrt(costs).sum(), costs.sum() / most])
+def wanted(cohort: Cohort, plan: Plan, need: Need) -> np.ndarray:
+    """Each subject's draws."""
+    return need.rate * _costs(cohort, plan, need) ** (1 / (1 + need.power))
 
 
-def rounded(draws: np.ndarray) -> np.ndarray:
-    """To 2 or 3 times a power of two, which Sobol points need."""
-    power = 2.0 ** np.floor(np.log2(draws))
-    return (power * np.array([1.0, 1.5, 2.0])[np.searchsorted([1.2, 1.7], draws / power)]).astype(np.int64)
-
-
-def allot(
-    cohort: Cohort, plan: Plan, aim: float | np.ndarray, rate: float, least: int | None, most: int
-) -> tuple[Plan, None]:
-    """`rate` draws for each unit of the root of c. Without `least`, no subject gets fewer than it has."""
+def allot(cohort: Cohort, plan: Plan, need: Need, least: int | None, most: int) -> tuple[Plan, None]:
+    """Without `least`, no subject gets fewer than it has."""
     floor = plan.draws if least is None else least
     assert floor is not None
-    wanted = np.minimum(np.fmax(rate * np.sqrt(_costs(cohort, plan, aim)), floor), np.maximum(most, floor))
-    return replace(plan, draws=rounded(wanted)), None
+    draws = np.minimum(np.fmax(wanted(cohort, plan, need), floor), np.maximum(most, floor))
+    power = 2.0 ** np.floor(np.log2(draws))  # Sobol points need 2 or 3 times a power of two
+    draws = power * np.array([1.0, 1.5, 2.0])[np.searchsorted([1.2, 1.7], draws / power)]
+    return replace(plan, draws=draws.astype(np.int64)), None

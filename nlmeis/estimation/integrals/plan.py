@@ -27,6 +27,10 @@ class Weights(NamedTuple):
         """The variance if the draws were independent."""
         return np.maximum(1 / np.maximum(self.ess, 1.0) - 1 / np.maximum(self.draws, 1), 0.0)
 
+    @property
+    def unevenness(self) -> np.ndarray:
+        return np.log(self.draws / np.maximum(self.ess, 1.0))
+
 
 class Modes(NamedTuple):
     """Each unit's highest known mode of log h - z'z / 2, and the information of its data there."""

@@ -1,4 +1,4 @@
-"""One round of weighted draws for a cohort: its likelihood, the derivatives, and their Monte Carlo errors.
+"""One round of weighted draws for a cohort: its likelihood, and the Monte Carlo error of that.
 
 A task is a unit, or a part of the draws of a unit that has very many. A subject's likelihood is a weighted
 sum over its tasks, whether they are classes or parts.
@@ -7,18 +7,16 @@ sum over its tasks, whether they are classes or parts.
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import log, pi
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ...binding.cohort import Cohort
 from ...sampling.streams import branch
-from ...sampling.weights import group_errors, summarize
-from .chain import Chained, Sums, starts
-from .differences import Request
+from ...sampling.weights import summarize
+from .chain import Sums, starts
 from .drawing import Batch, Drawer, log_normal_density, unit_keys
 from .plan import Plan, Weights, moved, shares
-from .scores import Scorer, Scores
 
 
 def weighed(cohort: Cohort, plan: Plan, batch: Batch, log_h: np.ndarray) -> tuple[Weights, np.ndarray]:
@@ -60,6 +58,21 @@ def joined(parts: Sequence[Any], order: np.ndarray | slice = slice(None)) -> Any
     return type(parts[0])(*(np.concatenate(field)[order] for field in zip(*parts, strict=True)))
 
 
+def taken(whole: Any, rows: np.ndarray) -> Any:
+    """Some rows of a named tuple of arrays."""
+    return type(whole)(*(field[rows] for field in whole))
+
+
+def updated(before: Weights | None, latest: Weights) -> Weights:
+    """Every unit's weights, given the latest of some."""
+    if before is None:
+        return latest
+    weights = Weights(*(field.copy() for field in before))
+    for whole, part in zip(weights, latest, strict=True):
+        whole[latest.unit] = part
+    return weights
+
+
 def pooled(tasks: Weights) -> tuple[Weights, np.ndarray]:
     """Each unit's draws taken together, and each task's share of its unit. Tasks are sorted by unit."""
     first = starts(tasks.unit)
@@ -90,11 +103,11 @@ def totals(cohort: Cohort, plan: Plan, weights: Weights) -> tuple[Sums, np.ndarr
         raise cohort.impossible(
             plan.position, subject, plan.modes.point[subject * cohort.roles.classes, :, None]
         )
-    unevenness = share @ np.log(weights.draws / np.maximum(weights.ess, 1.0))
+    unevenness = share @ weights.unevenness
     return Sums(llf.sum(), share**2 @ weights.variance, share**2 @ weights.noise, unevenness), share
 
 
-class _Round:
+class Round:
     def __init__(self, cohort: Cohort, plan: Plan, drawer: Drawer, key: int, draws: int | None) -> None:
         self.cohort, self.plan, self._most = cohort, plan, drawer.most_at_once
         self._draw, self._keys = drawer.prepare(cohort, plan), unit_keys(cohort, key)
@@ -140,7 +153,7 @@ def drawn(
     cohort: Cohort, plan: Plan, drawer: Drawer, key: int, draws: int | None, adds: bool = False
 ) -> Weights:
     """At the plan's position. A unit may have no weight at all."""
-    own = _Round(cohort, plan, drawer, key, draws)
+    own = Round(cohort, plan, drawer, key, draws)
 
     def piece(part: slice) -> list[Weights]:
         return [
@@ -153,86 +166,3 @@ def drawn(
     return pooled(joined(tasks, np.argsort(np.concatenate([found.unit for found in tasks]), kind="stable")))[
         0
     ]
-
-
-class _Piece(NamedTuple):
-    sums: Sums
-    chained: Chained
-    subjects: np.ndarray  # of each row of `errors`
-    errors: np.ndarray  # (independent groups, parameters)
-    pull: np.ndarray
-    log_means: np.ndarray
-
-
-def differentiate(
-    cohort: Cohort, plan: Plan, request: Request, drawer: Drawer, key: int, draws: int | None
-) -> tuple[Plan, Sums]:
-    """The value and its derivatives at the plan's position."""
-    own, scorer, chain = (
-        _Round(cohort, plan, drawer, key, draws),
-        Scorer(cohort, plan, request),
-        request.chain(cohort, request.chart),
-    )
-
-    def scored(batch: Batch) -> tuple[Weights, Scores, np.ndarray]:
-        log_h, slopes = scorer.differences.slopes(batch.units, batch.z)
-        found, weights = weighed(cohort, plan, batch, log_h)
-        scores, groups = (
-            scorer(batch.units, batch.z, log_h, weights, slopes, batch.bounds, found.moments),
-            len(batch.bounds) - 1,
-        )
-        errors = np.concatenate([group_errors(weights, batch.bounds)[:, None], scores.errors], axis=1)
-        return (
-            found,
-            scores._replace(errors=np.zeros(len(weights))),
-            errors.mT * (groups / (groups - 1) if groups > 1 else 0) ** 0.5,
-        )
-
-    def piece(part: slice) -> _Piece:
-        found, scores, errors = zip(*map(scored, own.batches(part)), strict=True)
-        order, most = (
-            np.argsort(np.concatenate([w.unit for w in found]), kind="stable"),
-            max(e.shape[1] for e in errors),
-        )
-        tasks, local = (
-            (found[0], scores[0]) if len(found) == 1 else (joined(found, order), joined(scores, order))
-        )
-        padded = np.concatenate(
-            [e if e.shape[1] == most else np.pad(e, [(0, 0), (0, most - e.shape[1]), (0, 0)]) for e in errors]
-        )[order]
-        weights, within = pooled(tasks)
-        sums, share = totals(cohort, plan, weights)
-        share = within * share[tasks.unit - weights.unit[0]]
-        chained = chain(tasks.unit, share, local.gradient, local.hessian)
-        padded = chain.vectors(tasks.unit, padded[..., 1:]) + chained.apart[:, None] * padded[..., :1]
-        padded = np.where(share[:, None, None] > 0, share[:, None, None] * padded, 0.0)
-        pull = np.tensordot(share[share > 0], local.pull[share > 0], 1)
-        return _Piece(
-            sums,
-            chained,
-            np.repeat(cohort.owner[tasks.unit], most),
-            padded.reshape(len(share) * most, -1 if padded.size else 0),
-            pull,
-            weights.log_mean,
-        )
-
-    differences, dim, cases = scorer.differences, cohort.dim, len(cohort.roles.owners)
-    second = scorer.second_draws(np.minimum(own.draws, drawer.most_at_once)) * differences.second_variants
-    numbers = 5 + 3 * dim + 2 * scorer.size + 3 * cases * differences.variants
-    more = 3 * cases * second + scorer.size * (3 * scorer.size + 3 * dim * dim)
-    pieces = own.in_pieces(
-        piece,
-        differences.variants + second / np.minimum(own.draws, drawer.most_at_once),
-        numbers / 2,
-        more / 2,
-    )
-    llf, variance, noise, unevenness = np.sum([p.sums[:4] for p in pieces], axis=0)
-    gradient, hessian, outer = (np.sum([p.chained[k] for p in pieces], axis=0) for k in range(3))
-    hessian += chain.curvature(np.concatenate([p.chained.weights for p in pieces]))
-    hessian[np.ix_(request.chart.slots, request.chart.slots)] += request.chart.curvature(
-        cohort.folded(np.sum([p.pull for p in pieces], axis=0))
-    )
-    errors = np.concatenate([p.errors for p in pieces])
-    plan = replace(plan, draws=own.draws, errors=(np.concatenate([p.subjects for p in pieces]), errors))
-    plan = replace(plan, log_means=np.concatenate([p.log_means for p in pieces]))
-    return plan, Sums(llf, variance, noise, unevenness, gradient, hessian, outer, errors.T @ errors)

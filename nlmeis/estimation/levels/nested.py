@@ -23,7 +23,7 @@ from ..integrals.drawing import Drawer
 from ..integrals.locating import NEAR, Proposals
 from ..integrals.plan import Plan, with_prior
 from ..integrals.stencils import positive
-from ..integrals.weighing import differentiate
+from ..integrals.gradients import differentiate
 from ..methods.likelihood import F, Frozen, Likelihood, as_point
 from ..optimizing.climbing import Point
 from ..parallel.workers import Step, total
@@ -268,7 +268,7 @@ class Nested(Likelihood):
         return replace(frozen, sums=frozen.sums._replace(llf=llf))
 
     def derivatives(
-        self, frozen: Frozen, drawer: Drawer, key: int, draws: int | None, exact: bool, fewest: int = 0
+        self, frozen: Frozen, drawer: Drawer, key: int, draws: int | None, exact: bool, fewest: int = 0, mends: bool = False
     ) -> Point:
         exact = exact or not self.study.roles.informed
         point = self.differentiated(frozen, exact, fewest, differentiate, drawer, key, draws)

@@ -19,7 +19,8 @@ from ..integrals.drawing import Drawer
 from ..integrals.locating import NEAR, Pooled, Proposals, locate
 from ..integrals.plan import Plan
 from ..integrals.stencils import FIRST_STEP
-from ..integrals.weighing import differentiate, weigh
+from ..integrals.gradients import differentiate
+from ..integrals.weighing import weigh
 from ..optimizing.climbing import Point
 from ..parallel.workers import Step, Workers, total
 
@@ -123,10 +124,10 @@ class Likelihood:
         return Request(chart, frozen.informed, frozen.scales, study.subjects, study.cost, exact)
 
     def derivatives(
-        self, frozen: Frozen, drawer: Drawer, key: int, draws: int | None, exact: bool, fewest: int = 0
+        self, frozen: Frozen, drawer: Drawer, key: int, draws: int | None, exact: bool, fewest: int = 0, mends: bool = False
     ) -> Point:
         """The value, gradient and Hessian where `frozen` was located. See `Request` for the rest."""
-        request = self.request(frozen, exact or not self.study.roles.informed)._replace(fewest=fewest)
+        request = self.request(frozen, exact or not self.study.roles.informed)._replace(fewest=fewest, mends=mends)
         frozen, results = self.map(differentiate, frozen, request, drawer, key, draws)
         point = as_point(replace(frozen, sums=total(results)), request.chart)
         return self.penalized(self._steadied(point) if request.exact else self._for_scoring(point))

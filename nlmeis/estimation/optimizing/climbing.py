@@ -1,6 +1,7 @@
 """A trust region around Newton steps."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -20,6 +21,12 @@ class Point(Local):
     @cached_property
     def quadratic(self) -> Quadratic:
         return Quadratic(self)
+
+    def but(self, **changes: object) -> "Point":
+        """With changes that leave its quadratic as it is."""
+        other = copy(self)
+        vars(other).update(changes)
+        return other
 
 
 # (x, a point nearby, whether the Hessian must be the true one) -> the point. Raises ArithmeticError where
