@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import count
+from math import log2
 
 import numpy as np
 
@@ -23,6 +24,7 @@ ESTIMATE_TOLERANCE = 0.045  # an estimate's Monte Carlo error, in its standard e
 _FIRST_DRAWS, _LEAST_DRAWS = 128, 256  # with derivatives, and for the final value
 _MOST_DRAWS, _MOST_WITH_DERIVATIVES = 2**20, 2**14  # per subject, unless tol asks for more
 _TRIAL_DRAWS, _HOPELESS_DRAWS = 4096, 4096  # at most: before the maximum is known, and if no number would do
+_FOR_EACH_CORRELATION = 600  # first draws with derivatives, in the whole study
 _SHARE = 6  # the derivatives get at least one in so many of the draws that the value needs
 _WITH_DERIVATIVES = 4  # about the cost of such a draw, in plain ones
 _AIM = 0.7  # of the allowed variance, so that fresh draws seldom exceed it
@@ -30,7 +32,8 @@ _MOST_GROWTH = 6.0  # of the draws with derivatives at once: a noisy Hessian can
 _OUT_OF_REACH = 1e6  # times the variance allowed: better proposals will not close such a gap
 _OUTDATED = 20.0  # the rise in log likelihood after which modes are searched for again
 _SECOND_ON_RIDGES = 5120  # draws with second differences, in the whole study
-_PATIENCE = 4  # steps, after which noise excuses what is left to gain
+_NEAR = 0.3  # a gain after which one more step should arrive
+_PATIENCE = 8  # steps, after which noise is taken to be what holds them back
 _MOST_STEPS, _MOST_ADDITIONS = 60, 6
 
 
@@ -43,8 +46,6 @@ class Planned(Frozen):
     steps: int = 0  # since the draws with derivatives were last chosen
     settled: bool = False  # whether those have been chosen for the value's sake
     capped: bool = False  # whether more of them are beyond the limit
-    noise: Need = Need()  # in the latest gradient
-    excess: float = 0.0  # the largest Monte Carlo variance among the estimates, over the one allowed
 
 
 class Exact(Method):
@@ -67,6 +68,9 @@ class Exact(Method):
         # The last step is unchecked. The larger the study, the better its likelihood's quadratic holds.
         size = max(subjects / 30, len(self.study.design.coordinates.free) / 4, 1.0)
         self._enough = min(0.003 * size, 0.1) if self.study.dim else 1e-7
+        # A Hessian's noise grows with its size, and a block's is mostly a difference of noisy terms.
+        wanted = _FOR_EACH_CORRELATION * len(self.study.design.coordinates.angles) / subjects
+        self._first_draws = 2 ** round(log2(np.clip(wanted, _FIRST_DRAWS, _TRIAL_DRAWS)))
         # A gradient's bias does not average out over subjects, and falls with the draws as its variance does.
         self._allowed = min(ESTIMATE_TOLERANCE**2, 0.05 / subjects**0.5)
 
@@ -80,9 +84,9 @@ class Exact(Method):
 
     def derivatives(self, near: Point) -> Point:
         frozen = self.planned(near.x, near.state)
-        point = self._at(self._settled(frozen) if self._chooses else frozen, True)
+        point = self._at(self._settled(frozen) if self._chooses else frozen, True, stays=True)
         while not point.final:
-            point = self._at(self._with_more_draws(point.state), True)
+            point = self._at(point.state, True, stays=True)
         return self._sharpened(point)
 
     def _sharpened(self, point: Point) -> Point:
@@ -98,32 +102,31 @@ class Exact(Method):
         return self._at(self.planned(x, near), not self.study.dim)
 
     def _objective(self, x: np.ndarray, near: Point, careful: bool) -> Point:
-        frozen, local = replace(near.state, steps=near.state.steps + 1), near.quadratic
+        frozen = near.state
         if self._adapts and frozen.laplace > frozen.laplace_then + _OUTDATED:
             return self._first(x, frozen)
-        # Draws are bought only once their noise is what holds the steps back.
-        waited = min(frozen.steps / _PATIENCE + near.exact, 2)
-        held_back = local.gain < self._enough + local.noise_gain * waited or frozen.steps > 3 * _PATIENCE
-        if self._chooses and not frozen.settled and (held_back or careful):
-            frozen = self._settled(frozen)
-        elif self._chooses and held_back:
-            frozen = self._with_more_draws(frozen)
-        return self._at(self._moved(x, frozen), careful)
+        return self._at(self._moved(x, frozen), careful and (frozen.settled or not self._chooses))
 
     def _moved(self, x: np.ndarray, frozen: Planned) -> Planned:
         return replace(frozen, **vars(self.likelihood.located(x, frozen, "keep", frozen.tolerance)))
 
-    def _at(self, frozen: Planned, exact: bool) -> Point:
-        draws = None if frozen.settled else self.settings.draws or _FIRST_DRAWS
+    def _at(self, frozen: Planned, exact: bool, stays: bool = False) -> Point:
+        """The point's state has the draws for the next one. If it `stays`, no step is to follow."""
+        draws = None if frozen.settled else self.settings.draws or self._first_draws
         point = self.likelihood.derivatives(
             frozen, self._drawer, self._key, draws, exact, mends=self._drawer is self._adapted
         )
         if not self._chooses:
             return point
-        watched, excess = self._excess(point)
-        frozen = _with_gain(point.state) if frozen.settled else point.state
-        frozen = replace(frozen, noise=Need(frozen.gain, watched), excess=excess)
-        return point.but(state=frozen, final=point.final and frozen.settled and (frozen.capped or excess <= 1))
+        frozen, local, (watched, excess) = point.state, point.quadratic, self._excess(point)
+        frozen, precise = replace(frozen, steps=frozen.steps + 1), frozen.settled and (frozen.capped or excess <= 1)
+        # Draws are bought only once their noise is what holds the steps back.
+        left = 0.0 if stays or frozen.steps > _PATIENCE else local.gain - 2 * local.noise_gain
+        if not frozen.settled and left < _NEAR:
+            frozen = self._settled(frozen)
+        elif frozen.settled and not precise and left < _NEAR:
+            frozen = self._with_more_draws(_with_gain(frozen), watched, excess)
+        return point.but(state=frozen, final=point.final and precise)
 
     def _excess(self, point: Point) -> tuple[np.ndarray, float]:
         """A map from the gradient to the errors that matter, and the largest variance among the estimates
@@ -159,15 +162,14 @@ class Exact(Method):
         frozen = self._tried(frozen, self._key)
         need, possible = self._for_value(frozen)
         most = _MOST_WITH_DERIVATIVES if possible else _HOPELESS_DRAWS // _SHARE
-        fewest = _FIRST_DRAWS * (1 + self.study.roles.kinks)  # only those beside a kink show its curvature
+        fewest = self._first_draws * (1 + self.study.roles.kinks)  # only those beside a kink show its curvature
         frozen = self.likelihood.map(allot, frozen, need._replace(rate=need.rate / _SHARE), fewest, most)[0]
         return replace(frozen, settled=True, capped=not possible, steps=0)
 
-    def _with_more_draws(self, frozen: Planned) -> Planned:
-        if frozen.excess <= 1 or frozen.capped:
-            return frozen
-        aim = max(_AIM, frozen.excess / _MOST_GROWTH**frozen.noise.power)
-        need, least = self._needed(frozen, frozen.noise, aim, _MOST_WITH_DERIVATIVES)
+    def _with_more_draws(self, frozen: Planned, watched: np.ndarray, excess: float) -> Planned:
+        need = Need(frozen.gain, watched)
+        aim = max(_AIM, excess / _MOST_GROWTH**need.power)
+        need, least = self._needed(frozen, need, aim, _MOST_WITH_DERIVATIVES)
         if self._adapts:  # better proposals cost far less than draws with derivatives
             costed = need._replace(rate=_WITH_DERIVATIVES * need.rate)
             frozen = self._adapted_to(frozen, lambda _: costed, _TRIAL_DRAWS, stream(self._key, frozen.steps))

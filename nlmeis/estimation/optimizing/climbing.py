@@ -93,7 +93,7 @@ def climb(
             radius = max(radius, min(3 * length, np.inf if abs(gained - promised) < promised / 4 else 1.0))
         # A saddle is noise if a step does not confirm it, and the next, shorter one does not either.
         if unconfirmed < 2:
-            unconfirmed = 0 if local.concave or gained > 0.1 * promised + enough / 10 else unconfirmed + 1
+            unconfirmed = 0 if gained > _CIRCLING else unconfirmed + (not local.concave)
         point = trial if unconfirmed < 2 else replace(trial, saddles=False)
     left = point.quadratic.gain - point.quadratic.noise_gain
     return Climb(point, point.final and left < _CIRCLING + enough and obstacle is None, point.x, obstacle)
