@@ -14,7 +14,7 @@ from ..kernels.frame import FIELDS
 from ..sampling.streams import branch, group_bounds, stream
 from .estimate import Problem
 from .evaluation import report
-from .integrals.drawing import log_normal_density, unit_keys
+from .integrals.drawing import drawn_from, log_normal_density, unit_keys
 from .integrals.plan import Plan, shares
 from .levels.draws import SiteDraws, site_draws
 from .levels.nested import Nested
@@ -116,7 +116,7 @@ class Conditionals:
     ) -> Draws:
         position, classes, units = plan.position, cohort.roles.classes, cohort.units(members)
         keys = unit_keys(cohort, stream(seed, "posterior"))[units]
-        z, log_density = plan.proposals.draw(units, keys, draws, GROUPS)
+        z, log_density = drawn_from(cohort, plan, units, keys, draws, GROUPS)
 
         def joined(values: np.ndarray) -> np.ndarray:
             """From (units, k, draws) to (subjects, k, draws of all classes), group by group."""

@@ -15,7 +15,7 @@ from ..binding.design import Design
 from ..binding.study import Study
 from ..errors import DataError, ModelError
 from ..estimation.integrals.linear import Linearization, linearization
-from ..estimation.integrals.locating import around
+from ..estimation.integrals.stencils import around
 from ..kernels.threads import in_threads, without_blas_threads
 from ..model.distributions import LogNormal, Normal
 from ..model.memory import remembers_dv

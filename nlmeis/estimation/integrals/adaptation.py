@@ -17,9 +17,10 @@ from ...sampling.tmixture import TMixtures
 from .allocation import Need, wanted
 from .chain import Sums
 from .drawing import Adapted, Batch, unit_keys
-from .locating import local_model, scattered
-from .plan import Plan, Weights, inverse, shares
-from .weighing import joined, totals, updated, weighed
+from .locating import local_model
+from .plan import Plan, Weights, inverse, joined, shares
+from .stencils import scattered
+from .weighing import totals, updated, weighed
 
 FIRST_DRAWS = 256
 _GROWTH = 4  # of a unit's trial draws from round to round
@@ -61,7 +62,7 @@ def adapt(cohort: Cohort, plan: Plan, trial: Trial) -> tuple[Plan, tuple[Sums, i
         planned, draws = wanted(cohort, plan, trial.need)[cohort.owner], _GROWTH * before.draws
         matters = shares(cohort, before.log_mean + plan.position.log_prior)[1] > _NEGLIGIBLE
         again = (planned > np.maximum(draws, _COSTLY)) | (False if plan.unsettled is None else plan.unsettled)
-        active = np.flatnonzero(matters & again & (draws <= trial.most))
+        active = np.flatnonzero(matters & again & (draws <= trial.most) & ~plan.ridged)
         if not len(active):
             return plan, (totals(cohort, plan, before)[0], 0)
     active = active[np.argsort(draws[active], kind="stable")]
@@ -164,6 +165,7 @@ def _seeds(
         add(grows & (counts <= _SEEDS), probes, probes)
     owners, starts, centres = map(np.concatenate, zip(*found, strict=True))
     order = np.argsort(owners, kind="stable")
+    order = order[~plan.ridged[batch.units[owners[order]]]]
     return owners[order], starts[order], centres[order]
 
 

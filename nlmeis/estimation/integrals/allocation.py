@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...binding.cohort import Cohort
+from . import ridges
 from .plan import Plan, shares
 
 MAX_DRAWS = 2**24  # per subject
@@ -22,11 +23,17 @@ class Need(NamedTuple):
 
     gain: float = 1.0  # the variance under Sobol points, over that under independent draws
     watched: np.ndarray | None = None
+    adds: bool = False  # whether the draws go into further scrambles, and not into larger ones
     rate: float = 0.0  # draws for each unit of a subject's term
 
     @property
     def power(self) -> float:
-        return 1 + (_FASTEST - 1) * max(1 - self.gain, 0.0)
+        return 1.0 if self.adds else 1 + (_FASTEST - 1) * max(1 - self.gain, 0.0)
+
+
+def _limits(cohort: Cohort, plan: Plan, most: int) -> np.ndarray:
+    """Each subject's draws that cost as much as `most` plain ones."""
+    return most / np.where(np.bincount(cohort.owner, plan.ridged), ridges.COST, 1)
 
 
 def _costs(cohort: Cohort, plan: Plan, need: Need) -> np.ndarray:
@@ -45,7 +52,7 @@ def _costs(cohort: Cohort, plan: Plan, need: Need) -> np.ndarray:
 def demand(cohort: Cohort, plan: Plan, need: Need, most: int) -> tuple[Plan, np.ndarray]:
     """The sum of the subjects' terms, and the variance that `most` draws each would leave."""
     costs = _costs(cohort, plan, need)
-    return plan, np.array([(costs ** (1 / (1 + need.power))).sum(), costs.sum() / most**need.power])
+    return plan, np.array([(costs ** (1 / (1 + need.power))).sum(), (costs / _limits(cohort, plan, most) ** need.power).sum()])
 
 
 def wanted(cohort: Cohort, plan: Plan, need: Need) -> np.ndarray:
@@ -57,7 +64,7 @@ def allot(cohort: Cohort, plan: Plan, need: Need, least: int | None, most: int) 
     """Without `least`, no subject gets fewer than it has."""
     floor = plan.draws if least is None else least
     assert floor is not None
-    draws = np.minimum(np.fmax(wanted(cohort, plan, need), floor), np.maximum(most, floor))
+    draws = np.minimum(np.fmax(wanted(cohort, plan, need), floor), np.maximum(_limits(cohort, plan, most), floor))
     power = 2.0 ** np.floor(np.log2(draws))  # Sobol points need 2 or 3 times a power of two
     draws = power * np.array([1.0, 1.5, 2.0])[np.searchsorted([1.2, 1.7], draws / power)]
     return replace(plan, draws=draws.astype(np.int64)), None

@@ -12,9 +12,10 @@ from ... import sampling
 from ...binding.cohort import Cohort
 from ...errors import ModelError
 from ...sampling.streams import branch, group_bounds
-from .locating import around, in_pieces, true_curvature
+from .locating import in_pieces, true_curvature
 from .plan import Plan, inverse
-from .stencils import lanes_for
+from .ridges import along_ridges
+from .stencils import around, lanes_for
 
 _INDEPENDENT_GROUPS = 32  # of draws that are no Sobol points
 
@@ -53,6 +54,16 @@ def mode_covariances(cohort: Cohort, plan: Plan) -> np.ndarray:
     return inverse(np.concatenate(in_pieces(cohort, piece, every, lanes, 1)))
 
 
+def drawn_from(
+    cohort: Cohort, plan: Plan, units: np.ndarray, keys: np.ndarray, draws: int, groups: int, qmc: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
+    """Points (units, d, draws) from the plan's own proposals, and their log densities."""
+    z, log_density = plan.proposals.draw(units, keys, draws, groups, qmc)
+    for row in np.flatnonzero(plan.ridged[units])[:, None]:
+        z[row], log_density[row] = along_ridges(cohort, plan, units[row], keys[row], z[row], groups, qmc)
+    return z, log_density
+
+
 @dataclass(frozen=True)
 class Adapted:
     """The default: each unit's own defensive mixture."""
@@ -64,8 +75,8 @@ class Adapted:
     def prepare(self, cohort: Cohort, plan: Plan) -> Draw:
         def draw(units: np.ndarray, keys: np.ndarray, draws: int) -> list[Batch]:
             groups = group_count(draws, self.fewest, self.qmc)
-            found = plan.proposals.draw(units, keys, draws, groups, self.qmc)
-            return [Batch(units, *found, group_bounds(draws, max(groups, 4)))]
+            z, log_density = drawn_from(cohort, plan, units, keys, draws, groups, self.qmc)
+            return [Batch(units, z, log_density, group_bounds(draws, max(groups, 4)))]
 
         return draw
 

@@ -12,9 +12,9 @@ from .adaptation import Improved, improved, with_proposals
 from .chain import Chained, Sums
 from .differences import Request
 from .drawing import Batch, Drawer, unit_keys
-from .plan import Plan, Weights
+from .plan import Plan, Weights, joined, taken
 from .scores import Scorer, Scores
-from .weighing import Round, joined, pooled, taken, totals, updated, weighed
+from .weighing import Round, pooled, totals, updated, weighed
 
 _WORSE = 0.2  # the rise in a unit's unevenness that shows a heavy draw, or a proposal that is out of date
 
@@ -35,13 +35,15 @@ def differentiate(
     own, scorer = Round(cohort, plan, drawer, key, draws), Scorer(cohort, plan, request)
     chain, differences = request.chain(cohort, request.chart), scorer.differences
     trial = plan.weights if request.mends and own.draws.max() <= drawer.most_at_once else None
+    allowed = np.where(plan.ridged, np.inf, np.inf if trial is None else trial.unevenness + _WORSE)
     mended: dict[int, tuple[np.ndarray, Improved]] = {}
 
     def scored(batch: Batch) -> tuple[Weights, Scores, np.ndarray]:
         log_h, slopes = differences.slopes(batch.units, batch.z)
         found, weights = weighed(cohort, plan, batch, log_h)
         groups = len(batch.bounds) - 1
-        if trial is not None and (worse := found.unevenness > trial.unevenness[batch.units] + _WORSE).any():
+        worse = found.unevenness > allowed[batch.units]
+        if worse.any():
             part = Batch(batch.units[worse], batch.z[worse], batch.log_density[worse], batch.bounds)
             better = improved(cohort, plan, part, taken(found, worse), weights[worse], worse[worse])
             mended[part.units[0]], keys = (part.units, better), branch(unit_keys(cohort, key), 1)[part.units]

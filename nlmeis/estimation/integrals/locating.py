@@ -1,6 +1,5 @@
 """Climbing to each unit's modes, which is where its proposal starts."""
 
-from functools import cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -8,17 +7,17 @@ import numpy as np
 from ...binding.cohort import Cohort, Position
 from ...kernels.lanes import WIDTH
 from ...sampling import modes as climbing
-from ...sampling.streams import uniforms
 from ...sampling.tmixture import TMixtures
-from .plan import Modes, Plan, inverse, moved, predicted, shares, with_prior
-from .stencils import Points, lanes_for, positive
+from .plan import Modes, Plan, inverse, joined, moved, predicted, shares, with_prior
+from .ridges import bent
+from .stencils import Points, around, lanes_for, positive, scattered
 
 NEAR = 0.1  # in log density: a proposal does not mind that its last step to the mode is unchecked
 _EXPLORING_TOLERANCE = 0.01  # of the ODE solver: far starts are costly to solve, and only lead to a mode
 _BEND_STEP = 0.01  # in conditional sds
 
-# "keep" the proposals; make a "plain" one at each mode that was followed; or "explore" for further modes.
-Proposals = Literal["keep", "plain", "explore"]
+# "keep" the proposals; make a "plain" one at the highest mode, or one at all "known" modes; or "explore" for more.
+Proposals = Literal["keep", "plain", "known", "explore"]
 
 
 class Pooled(NamedTuple):
@@ -41,10 +40,6 @@ def local_model(cohort: Cohort, position: Position, units: np.ndarray) -> climbi
     return local
 
 
-def around(cohort: Cohort, position: Position, units: np.ndarray, z: np.ndarray) -> Points:
-    return Points(cohort, units, position.origin[units] + z @ position.mapping.T, position.tolerance)
-
-
 def true_curvature(points: Points, axes: np.ndarray, guess: np.ndarray) -> np.ndarray:
     """The negated Hessian of log h - z'z / 2, made positive definite. `guess` scales the differences."""
     root = np.linalg.cholesky(guess)
@@ -61,17 +56,9 @@ def in_pieces(cohort: Cohort, function: object, units: np.ndarray, lanes: float,
     return cohort.in_pieces(function, subjects, 2 * lanes * times, memory)  # type: ignore[arg-type]
 
 
-@cache
-def scattered(dim: int, count: int, farthest: float) -> np.ndarray:
-    """Fixed points (d, count) that cover the population, widening to `farthest` times its spread."""
-    from scipy.special import ndtri
-
-    return ndtri(uniforms(np.zeros(1, np.uint64), dim, count, 1, True)[0]) * np.geomspace(1, farthest, count)
-
-
 def _best_of(cohort: Cohort, position: Position, units: np.ndarray, z: np.ndarray) -> np.ndarray:
     """Each unit's highest among the points z (d, count)."""
-    values = cohort.run(position, units, np.broadcast_to(z, (len(units), *z.shape))).totals[:, 0]
+    values = cohort.log_integrand(position, units, np.broadcast_to(z, (len(units), *z.shape)))
     return z.T[np.nan_to_num(values - 0.5 * (z * z).sum(axis=0), nan=-np.inf).argmax(axis=1)]
 
 
@@ -132,14 +119,28 @@ def _followed(
     return Modes(found.point[:, 0] + step * close[:, None], best + gain * close, information, cross, by_case)
 
 
-def _explored(cohort: Cohort, position: Position, units: np.ndarray, z: np.ndarray) -> climbing.Modes:
-    """Climbs from z, from the best of some scattered points, and from far along each effect per subject."""
-    position = position._replace(tolerance=_EXPLORING_TOLERANCE)
-    far = climbing.search_starts(cohort.dim)
+def _far_starts(cohort: Cohort, position: Position, z: np.ndarray) -> np.ndarray:
+    """z, the best of some scattered points, and points far along each effect per subject."""
+    far, every = climbing.search_starts(cohort.dim), np.arange(cohort.size)
     far = far[~far[:, cohort.occasions >= 0].any(axis=1)]
-    own = np.stack([z, _best_of(cohort, position, units, scattered(cohort.dim, 32, 1.5))], axis=1)
-    starts = np.concatenate([own, np.broadcast_to(far, (len(units), *far.shape))], axis=1)
-    return climbing.climb(local_model(cohort, position, units), starts, NEAR / 5, iterations=30)
+    own = np.stack([z, _best_of(cohort, position, every, scattered(cohort.dim, 32, 1.5))], axis=1)
+    return np.concatenate([own, np.broadcast_to(far, (cohort.size, *far.shape))], axis=1)
+
+
+def _known_starts(mixtures: TMixtures, z: np.ndarray) -> np.ndarray:
+    """The components' centres. z fills up the rows."""
+    starts = np.repeat(z[:, None], np.diff(mixtures.start).max() + 1, axis=1)
+    starts[mixtures.owner, 1 + np.arange(len(mixtures.owner)) - mixtures.start[mixtures.owner]] = mixtures.center
+    return starts
+
+
+def _climbs(cohort: Cohort, position: Position, starts: np.ndarray) -> climbing.Modes:
+    every = np.arange(cohort.size)
+
+    def piece(part: slice) -> climbing.Modes:
+        return climbing.climb(local_model(cohort, position, every[part]), starts[part], NEAR / 5, iterations=30)
+
+    return joined(in_pieces(cohort, piece, every, lanes_for(cohort, cohort.dim) * starts.shape[1], 5))
 
 
 def locate(
@@ -158,20 +159,20 @@ def locate(
         if old is None
         else predicted(cohort, old, position, old.modes.information)[0]
     )
-    explores = proposals == "explore" and dim > 0
+    explores = proposals in ("known", "explore") and dim > 0
     if explores:
-        lanes = lanes_for(cohort, dim) * (2 * dim + 3)
-        found = in_pieces(
-            cohort, lambda part: _explored(cohort, position, every[part], start[part]), every, lanes, 5
-        )
-        climbs = climbing.Modes(*map(np.concatenate, zip(*found, strict=True)))
+        coarse = position._replace(tolerance=_EXPLORING_TOLERANCE)
+        if proposals == "known" and old is not None:
+            climbs = _climbs(cohort, coarse, _known_starts(moved(cohort, old, position).proposals, start))
+        else:
+            climbs = _climbs(cohort, coarse, _far_starts(cohort, coarse, start))
         start = climbs.point[every, climbs.value.argmax(axis=1)]
 
     def piece(part: slice) -> Modes:
         return _followed(cohort, position, every[part], start[part], scales, precision)
 
     found = in_pieces(cohort, piece, every, lanes_for(cohort, dim + cohort.roles.owners.shape[1]), 3)
-    modes = found[0] if len(found) == 1 else Modes(*map(np.concatenate, zip(*found, strict=True)))
+    modes = joined(found)
     curvature = modes.curvature
     cov = inverse(curvature)
     laplace, share = shares(cohort, modes.peak + position.log_prior - 0.5 * np.linalg.slogdet(curvature)[1])
@@ -182,9 +183,8 @@ def locate(
         plan = moved(cohort, old, position, modes)
     else:
         mixtures = TMixtures.of(every, np.ones(cohort.size), modes.point, cov)
-        plan = Plan(
-            position, modes, _at_every_mode(mixtures, climbs) if explores else mixtures, modes.information
-        )
+        mixtures = _at_every_mode(mixtures, climbs) if explores else mixtures
+        plan = Plan(position, modes, mixtures, modes.information, bent(cohort, position, modes))
     informed = np.tensordot(share, cov @ modes.information, 1)
     direct = share @ gathered(cohort, modes.by_case[:, :, dim:, dim:].diagonal(0, 2, 3)[..., None])[..., 0]
     counts = cohort.folded(np.full((dim, dim), float(len(cohort.subjects))))

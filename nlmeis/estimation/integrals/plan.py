@@ -1,7 +1,8 @@
 """A cohort's plan: where each unit's mass lies, and how many draws it gets. It moves with the parameters."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -55,11 +56,23 @@ class Plan:
     proposals: TMixtures
     # The information averaged over a proposal's components. It says how firmly the data hold their draws.
     stiffness: np.ndarray
+    ridged: np.ndarray  # the units whose draws follow a ridge
     draws: np.ndarray | None = None  # of each subject, in each class
     weights: Weights | None = None  # of each unit's latest draws for the value alone
     errors: tuple[np.ndarray, np.ndarray] | None = None  # of the latest gradient: subjects, and their parts
     unsettled: np.ndarray | None = None  # the units whose proposals have changed much since `weights`
     log_means: np.ndarray | None = None  # of each unit's weights, in the draws of the latest gradient
+
+
+def joined(parts: Sequence[Any], order: np.ndarray | None = None) -> Any:
+    """Named tuples of arrays, end to end."""
+    whole = parts[0] if len(parts) == 1 else type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
+    return whole if order is None else taken(whole, order)
+
+
+def taken(whole: Any, rows: np.ndarray) -> Any:
+    """Some rows of a named tuple of arrays."""
+    return type(whole)(*(field[rows] for field in whole))
 
 
 def with_prior(information: np.ndarray) -> np.ndarray:

@@ -4,15 +4,17 @@ A difference and its centre always share a block of lanes, and so one sequence o
 """
 
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from ...binding.cohort import Cohort
+from ...binding.cohort import Cohort, Position
 from ...cache import jit
 from ...kernels.lanes import WIDTH
 from ...kernels.runner import Output, ranges
 from ...sampling.modes import directions, hessian_from
+from ...sampling.streams import uniforms
 
 FIRST_STEP = 1e-6  # of one-sided differences, in units of an axis
 _SECOND_STEP = 1e-3  # of central ones, for a likelihood without information pairs
@@ -86,6 +88,18 @@ class Points:
             return Expansion(value, changes / FIRST_STEP, information / FIRST_STEP**2)
         value, gradient, hessian = self.second_order(_SECOND_STEP * axes)
         return Expansion(value, gradient / _SECOND_STEP, positive(hessian / _SECOND_STEP**2, 0.0)[:, None])
+
+
+def around(cohort: Cohort, position: Position, units: np.ndarray, z: np.ndarray) -> Points:
+    return Points(cohort, units, position.origin[units] + z @ position.mapping.T, position.tolerance)
+
+
+@cache
+def scattered(dim: int, count: int, farthest: float) -> np.ndarray:
+    """Fixed points (d, count) that cover the population, widening to `farthest` times its spread."""
+    from scipy.special import ndtri
+
+    return ndtri(uniforms(np.zeros(1, np.uint64), dim, count, 1, True)[0]) * np.geomspace(1, farthest, count)
 
 
 def positive(matrices: np.ndarray, least: float) -> np.ndarray:

@@ -4,7 +4,7 @@ A task is a unit, or a part of the draws of a unit that has very many. A subject
 sum over its tasks, whether they are classes or parts.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from math import log, pi
 from typing import Any
@@ -16,7 +16,7 @@ from ...sampling.streams import branch
 from ...sampling.weights import summarize
 from .chain import Sums, starts
 from .drawing import Batch, Drawer, log_normal_density, unit_keys
-from .plan import Plan, Weights, moved, shares
+from .plan import Plan, Weights, joined, moved, shares
 
 
 def weighed(cohort: Cohort, plan: Plan, batch: Batch, log_h: np.ndarray) -> tuple[Weights, np.ndarray]:
@@ -51,16 +51,6 @@ def weighed(cohort: Cohort, plan: Plan, batch: Batch, log_h: np.ndarray) -> tupl
         units, np.full(count, draws), summary.log_mean, variance, summary.ess, failures, risk, moments
     )
     return found, summary.weights
-
-
-def joined(parts: Sequence[Any], order: np.ndarray | slice = slice(None)) -> Any:
-    """Named tuples of arrays, end to end."""
-    return type(parts[0])(*(np.concatenate(field)[order] for field in zip(*parts, strict=True)))
-
-
-def taken(whole: Any, rows: np.ndarray) -> Any:
-    """Some rows of a named tuple of arrays."""
-    return type(whole)(*(field[rows] for field in whole))
 
 
 def updated(before: Weights | None, latest: Weights) -> Weights:

@@ -112,6 +112,7 @@ class Nested(Likelihood):
     ) -> Frozen:
         """Climb to the sites' modes, and with them to their subjects'."""
         level, sizes = self.level, self.level.sites.sizes
+        proposals = "explore" if proposals == "known" else proposals  # the sites' climb keeps only one
         precision = min(precision, NEAR / 2) if proposals == "explore" else precision
         inner, origin = level.inner(x), np.zeros((len(sizes), len(level.effects)))
         climb = partial(
@@ -128,7 +129,8 @@ class Nested(Likelihood):
             frozen = self.map(_carried, frozen, level.at(x, peaks.z))[0]
         first = Above(peaks, 2 if sizes.mean() >= _LARGE else 3, _FIRST_ERROR * (sizes**-1.0).sum())
         above = first if near is None else Above(peaks, near.above.nodes, near.above.error)
-        return replace(frozen, x=x, laplace=frozen.laplace + peaks.laplace.sum(), above=above)
+        laplace = frozen.laplace + peaks.laplace.sum()
+        return replace(frozen, x=x, laplace=laplace, searched=laplace if proposals == "explore" else frozen.searched, above=above)
 
     def _predicted(self, x: np.ndarray, near: Frozen) -> np.ndarray:
         above, level, z = near.above, self.level, near.above.peaks.z

@@ -41,7 +41,6 @@ _MOST_STEPS, _MOST_ADDITIONS = 60, 6
 class Planned(Frozen):
     """Plans whose proposals have been adapted."""
 
-    laplace_then: float = 0.0  # where the modes were searched for
     gain: float = 1.0  # see `Need`
     steps: int = 0  # since the draws with derivatives were last chosen
     settled: bool = False  # whether those have been chosen for the value's sake
@@ -103,7 +102,7 @@ class Exact(Method):
 
     def _objective(self, x: np.ndarray, near: Point, careful: bool) -> Point:
         frozen = near.state
-        if self._adapts and frozen.laplace > frozen.laplace_then + _OUTDATED:
+        if self._adapts and frozen.laplace > frozen.searched + _OUTDATED:
             return self._first(x, frozen)
         return self._at(self._moved(x, frozen), careful and (frozen.settled or not self._chooses))
 
@@ -147,9 +146,9 @@ class Exact(Method):
         terms, least = total(self.likelihood.map(demand, frozen, need, most)[1])
         return need._replace(rate=(terms / variance) ** (1 / need.power)), least / variance
 
-    def _for_value(self, frozen: Planned) -> tuple[Need, bool]:
+    def _for_value(self, frozen: Planned, adds: bool = False) -> tuple[Need, bool]:
         """Also whether the limit on draws allows it."""
-        need, least = self._needed(frozen, Need(frozen.gain), _AIM * (self.tol / 2) ** 2, self._most)
+        need, least = self._needed(frozen, Need(frozen.gain, adds=adds), _AIM * (self.tol / 2) ** 2, self._most)
         if self.settings.tol and least > _OUT_OF_REACH:
             raise ModelError(
                 f"tol={self.tol:g} would need more than the limit of {self._most:,} draws per subject."
@@ -179,7 +178,7 @@ class Exact(Method):
     def planned(self, x: np.ndarray, near: Frozen | None) -> Planned:
         """Proposals that are made afresh, from every mode."""
         located = self.likelihood.explored(x, near, 1e-3 if self.study.dim else 1e-7, 0.2 * self.tol)
-        frozen, key = Planned(**vars(located), laplace_then=located.laplace), stream(self.settings.seed, "first")
+        frozen, key = Planned(**vars(located)), stream(self.settings.seed, "first")
         return self._adapted_to(frozen, lambda _: Need(), _TRIAL_DRAWS, key) if self._adapts else frozen
 
     def _adapted_to(self, frozen: Planned, need: Callable[[Planned], Need], most: int, key: int) -> Planned:
@@ -214,7 +213,7 @@ class Exact(Method):
             frozen = likelihood.at(x, frozen, self._drawer, stream(seed, "final", number), None, number > 0)
             if (error := 2 * frozen.sums.variance**0.5) <= self.tol:
                 return Result(frozen, [])
-            need, possible = self._for_value(replace(frozen, gain=1.0))  # further scrambles are independent
+            need, possible = self._for_value(frozen, adds=True)
             if not possible or most < self._most:
                 break
             need = need._replace(rate=need.rate * (1 - _AIM * (self.tol / error) ** 2))

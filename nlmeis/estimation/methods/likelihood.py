@@ -44,6 +44,7 @@ class Frozen:
     informed: np.ndarray  # the mean of I - Cov(z | data)
     scales: np.ndarray  # of the direct parameters: their sds if one subject's effects were known
     laplace: float
+    searched: float  # its value where every mode was last searched for
     sums: Sums = Sums(0.0, 0.0, 0.0, 0.0)  # of the latest draws
     above: Any = None  # what is known of the sites, if the model has a level above the subject
 
@@ -105,9 +106,10 @@ class Likelihood:
             )
             if (steps <= 0.01 * scales).all():
                 break
-        return Frozen(
-            x, tolerance, plans, pooled.informed / np.maximum(pooled.counts, 1.0), scales, pooled.laplace
-        )
+        searched = near.searched if near and proposals != "plain" else -inf
+        searched = pooled.laplace if proposals == "explore" else searched
+        informed = pooled.informed / np.maximum(pooled.counts, 1.0)
+        return Frozen(x, tolerance, plans, informed, scales, pooled.laplace, searched)
 
     def at(
         self, x: np.ndarray, frozen: F, drawer: Drawer, key: int, draws: int | None = None, adds: bool = False

@@ -15,6 +15,7 @@ from .likelihood import Frozen, Likelihood
 _KEY = stream(0, "search")  # so that no seed or method picks another maximum
 _DRAWER = Adapted(fewest=1)
 _VALUE_DRAWS = 256
+_OUTDATED = 5.0  # the rise in log likelihood, for each subject, after which modes are searched for again
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,13 @@ class Rough:
         """Of the ODE solver. Without effects there is no Monte Carlo error to hide its own."""
         return ROUGH / (1 + self.patient) if self.likelihood.study.dim else 1e-7
 
-    @property
-    def _proposals(self) -> Proposals:
+    def _located(self, x: np.ndarray, near: Point | None) -> Frozen:
         """Between kinks, such as a lag makes at each sample, a subject has many modes."""
-        return "explore" if self.likelihood.study.roles.kinks else "plain"
+        proposals: Proposals = "plain"
+        if self.likelihood.study.roles.kinks:
+            rise = near.state.laplace + near.quadratic.gain - near.state.searched if near else np.inf
+            proposals = "known" if rise < _OUTDATED * self.likelihood.study.subjects else "explore"
+        return self.likelihood.located(x, near and near.state, proposals, self.tolerance)
 
     def started(self) -> tuple["Rough", Point]:
         """The objective at the start, and one that is patient if that needs it."""
@@ -42,10 +46,7 @@ class Rough:
         return replace(self, patient=True).started()
 
     def __call__(self, x: np.ndarray, near: Point | None = None, careful: bool = False) -> Point:
-        return self.at(
-            self.likelihood.located(x, None if near is None else near.state, self._proposals, self.tolerance),
-            careful,
-        )
+        return self.at(self._located(x, near), careful)
 
     def at(self, frozen: Frozen, careful: bool) -> Point:
         dim = self.likelihood.study.dim
@@ -59,7 +60,7 @@ class Rough:
 
     def stepped(self, x: np.ndarray, near: Point, careful: bool) -> Point:
         """`scoring`, unless Laplace's approximation already shows that the step has failed."""
-        frozen = self.likelihood.located(x, near.state, self._proposals, self.tolerance)
+        frozen = self._located(x, near)
         if self._fall(near.state, frozen) > 1 + 2 * abs(near.state.laplace - near.state.sums.llf):
             return replace(near, value=-np.inf)
         return replace(self.at(frozen, careful), final=True)

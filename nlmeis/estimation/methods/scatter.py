@@ -6,7 +6,7 @@ import numpy as np
 
 from ...binding.cohort import Cohort
 from ...sampling.streams import uniforms
-from ..integrals.locating import scattered
+from ..integrals.stencils import scattered
 from ..parallel.workers import total
 from .likelihood import Likelihood
 
