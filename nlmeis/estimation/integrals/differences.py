@@ -36,6 +36,7 @@ class Request(NamedTuple):
     cost: float  # rough nanoseconds for one draw of them all
     exact: bool  # whether the Hessian takes second differences of the model, or else its information
     fewest: int = 0  # draws of a unit that get those, if it has as many
+    precise: bool = True  # whether the Hessian is to give standard errors, and not only a step
     mends: bool = False  # whether a proposal that proves worse than in its trial is improved and used again
     chain: Callable[[Cohort, Chart], Chain] = Chain
 

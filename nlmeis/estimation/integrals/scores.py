@@ -14,7 +14,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ...binding.cohort import Cohort
-from ...kernels.lanes import WIDTH
 from .differences import Differences, Request
 from .locating import gathered
 from .plan import Plan
@@ -27,6 +26,7 @@ _SECOND_SHARE, _SECOND_IN_ALL = 16, np.array([48, 512])
 _SECOND_IF_WEAK = np.array([128, 1e4, 1e9])
 # Beside a kink, slopes have heavy tails that few draws understate. So what is not linear in them counts more.
 _CAUTION = 20.0
+_BLOCK = 16  # draws, which a kernel evaluates for the price of one
 _AT_KINKS = 4  # times as many, since only the few draws beside a kink show its curvature
 
 
@@ -57,10 +57,10 @@ class Scorer:
             draws // _SECOND_SHARE, *_SECOND_IN_ALL * max(self.size, 10) // self._request.subjects
         )
         wanted = np.maximum(wanted * (_AT_KINKS if self._cohort.roles.kinks else 1), self._request.fewest)
-        if self.differences.weak:
+        if self.differences.weak and self._request.precise:
             shares = 1, self._request.subjects, self._request.cost * self.differences.second_variants
             wanted = np.maximum(wanted, int((_SECOND_IF_WEAK / shares).min()))
-        return np.minimum(np.maximum(wanted // WIDTH, 1) * WIDTH, draws) * self._request.exact
+        return np.minimum(np.maximum(wanted // _BLOCK, 1) * _BLOCK, draws) * self._request.exact
 
     def __call__(
         self,

@@ -35,7 +35,7 @@ class _Approximated(Approximation):
     likelihood: Nested
 
     def _at(self, frozen: Frozen, exact: bool) -> Point:
-        point = self.likelihood.differentiated(frozen, True, 0, normal.differentiate, self._kind)
+        point = self.likelihood.differentiated(frozen, True, {}, normal.differentiate, self._kind)
         return self.likelihood.penalized(point)
 
     def _objective(self, x: np.ndarray, near: Point, careful: bool) -> Point:

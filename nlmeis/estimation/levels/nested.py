@@ -270,16 +270,17 @@ class Nested(Likelihood):
         return replace(frozen, sums=frozen.sums._replace(llf=llf))
 
     def derivatives(
-        self, frozen: Frozen, drawer: Drawer, key: int, draws: int | None, exact: bool, fewest: int = 0, mends: bool = False
+        self, frozen: Frozen, drawer: Drawer, key: int, draws: int | None, exact: bool, **options: Any
     ) -> Point:
         exact = exact or not self.study.roles.informed
-        point = self.differentiated(frozen, exact, fewest, differentiate, drawer, key, draws)
+        options["mends"] = False  # the nodes must share their draws
+        point = self.differentiated(frozen, exact, options, differentiate, drawer, key, draws)
         return self.penalized(point if exact else self._for_scoring(point))
 
-    def differentiated(self, frozen: Frozen, exact: bool, fewest: int, step: Step, *args: Any) -> Point:
+    def differentiated(self, frozen: Frozen, exact: bool, options: dict, step: Step, *args: Any) -> Point:
         """`step` differentiates the subjects' integrals."""
         level, above, x = self.level, frozen.above, frozen.x
-        request = self.given(x, above.peaks.z).request(self.below(frozen), exact)._replace(fewest=fewest)
+        request = self.given(x, above.peaks.z).request(self.below(frozen), exact)._replace(**options)
         chart = self.request(replace(frozen, informed=self._informed(frozen)), exact).chart
         points = rules.hermite(above.peaks, above.nodes)
         louis = Louis(level, chart, points)

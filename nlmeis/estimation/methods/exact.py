@@ -28,7 +28,7 @@ _FOR_EACH_CORRELATION = 600  # first draws with derivatives, in the whole study
 _SHARE = 6  # the derivatives get at least one in so many of the draws that the value needs
 _WITH_DERIVATIVES = 4  # about the cost of such a draw, in plain ones
 _AIM = 0.7  # of the allowed variance, so that fresh draws seldom exceed it
-_MOST_GROWTH = 6.0  # of the draws with derivatives at once: a noisy Hessian can exaggerate the need
+_MOST_GROWTH = 3.0  # of the draws with derivatives at once: a noisy Hessian can exaggerate the need
 _OUT_OF_REACH = 1e6  # times the variance allowed: better proposals will not close such a gap
 _OUTDATED = 20.0  # the rise in log likelihood after which modes are searched for again
 _SECOND_ON_RIDGES = 5120  # draws with second differences, in the whole study
@@ -95,7 +95,7 @@ class Exact(Method):
         if not (point.state.settled and point.final and (ridge & ~endless)[direct].any()):
             return point
         fewest = _SECOND_ON_RIDGES // self.study.subjects
-        return self.likelihood.derivatives(point.state, self._drawer, self._key, None, True, fewest)
+        return self.likelihood.derivatives(point.state, self._drawer, self._key, None, True, fewest=fewest)
 
     def _first(self, x: np.ndarray, near: Frozen) -> Point:
         return self._at(self.planned(x, near), not self.study.dim)

@@ -126,10 +126,10 @@ class Likelihood:
         return Request(chart, frozen.informed, frozen.scales, study.subjects, study.cost, exact)
 
     def derivatives(
-        self, frozen: Frozen, drawer: Drawer, key: int, draws: int | None, exact: bool, fewest: int = 0, mends: bool = False
+        self, frozen: Frozen, drawer: Drawer, key: int, draws: int | None, exact: bool, **options: Any
     ) -> Point:
         """The value, gradient and Hessian where `frozen` was located. See `Request` for the rest."""
-        request = self.request(frozen, exact or not self.study.roles.informed)._replace(fewest=fewest, mends=mends)
+        request = self.request(frozen, exact or not self.study.roles.informed)._replace(**options)
         frozen, results = self.map(differentiate, frozen, request, drawer, key, draws)
         point = as_point(replace(frozen, sums=total(results)), request.chart)
         return self.penalized(self._steadied(point) if request.exact else self._for_scoring(point))

@@ -76,7 +76,7 @@ class Quadrature(Method):
 
     def _at(self, frozen: Frozen, exact: bool) -> Point:
         return replace(
-            self.likelihood.derivatives(frozen, Hermite(), 0, None, exact, _SECOND_NODES),
+            self.likelihood.derivatives(frozen, Hermite(), 0, None, exact, fewest=_SECOND_NODES),
             variance=(self.tol / 4) ** 2,
         )
 

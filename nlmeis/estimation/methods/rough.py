@@ -32,7 +32,7 @@ class Rough:
         """Between kinks, such as a lag makes at each sample, a subject has many modes."""
         proposals: Proposals = "plain"
         if self.likelihood.study.roles.kinks:
-            rise = near.state.laplace + near.quadratic.gain - near.state.searched if near else np.inf
+            rise = near.state.laplace - near.state.searched if near else np.inf
             proposals = "known" if rise < _OUTDATED * self.likelihood.study.subjects else "explore"
         return self.likelihood.located(x, near and near.state, proposals, self.tolerance)
 
@@ -51,7 +51,7 @@ class Rough:
     def at(self, frozen: Frozen, careful: bool) -> Point:
         dim = self.likelihood.study.dim
         return self.likelihood.derivatives(
-            frozen, _DRAWER, _KEY, 32 if dim <= 4 else 64 if dim <= 12 else 128, careful
+            frozen, _DRAWER, _KEY, 32 if dim <= 4 else 64 if dim <= 12 else 128, careful, precise=False
         )
 
     def scoring(self, x: np.ndarray, near: Point | None = None, careful: bool = False) -> Point:
@@ -74,7 +74,8 @@ class Rough:
         """From more draws, and from every mode if it `explores`. It is -inf where there is none, or
         where it is plainly more than `most_fall` below that of `near`."""
         try:
-            frozen = self.likelihood.located(x, near, "explore" if explores else "plain", self.tolerance)
+            every: Proposals = "known" if near.searched > -np.inf else "explore"
+            frozen = self.likelihood.located(x, near, every if explores else "plain", self.tolerance)
             if self._fall(near, frozen) > most_fall:
                 return -np.inf
             sums = self.likelihood.at(x, frozen, _DRAWER, _KEY, _VALUE_DRAWS).sums
