@@ -62,7 +62,7 @@ def _take(
     slopes: np.ndarray,
     bends: np.ndarray,
 ) -> None:
-    """Move the climbs whose trials are higher. `steps` has the damping, and each step's promise and length."""
+    """Move the climbs whose trials are higher. `steps` has each one's damping, promise and length."""
     dim = point.shape[1]
     for row, k in enumerate(active):
         (damping, gain, length), total = (steps[k, 0], steps[k, 1], steps[k, 2]), heights[row]
@@ -96,7 +96,7 @@ def _propose(
     tolerance: float,
     patience: float,
 ) -> int:
-    """Put the climbs that go on, and their next points, first in `active` and `trials`. Gives their number."""
+    """How many climbs go on. They and their next points are put first in `active` and `trials`."""
     dim, left = point.shape[1], 0
     root, step = np.empty((dim, dim)), np.empty(dim)
     for k in active:

@@ -33,7 +33,7 @@ on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reaso
 @pytest.mark.parametrize("method", METHODS)
 def test_the_arithmetic_is_on_vectors(method):
     code = write_kernel(predictor(model_of(CP), DATA, [np.log(CP)], method).runner.program)
-    text = assembler.machine(*compiler._cpu()).emit_assembly(assembler.parsed(str(code.module)))
+    text = assembler.machine(*compiler.cpu()).emit_assembly(assembler.parsed(str(code.module)))
     packed, scalar = (len(re.findall(rf"\tv?(add|sub|mul|div|fn?m\w+){kind}d\t", text)) for kind in "ps")
     assert packed > 20 * scalar > 0
     assert not re.search(r"\b(exp|log|pow|sqrt|floor)\b", text)  # no calls of the scalar library

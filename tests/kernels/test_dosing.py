@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 
 import nlmeis as nl
 from nlmeis.kernels import runner
+from nlmeis.kernels.lanes import WIDTH
 
 SIZE, LAG = nl.column("SIZE"), nl.column("LAG")
 SPEED, DELAY = (np.exp(nl.effect(name)) for name in ("speed", "delay"))
@@ -172,4 +173,4 @@ def test_a_long_course_returns_now_and_then_so_that_it_can_be_stopped(monkeypatc
     whole = solve(model_of(cp), data, [cp], effects)
     monkeypatch.setattr(runner, "STEPS_AT_ONCE", 100)
     monkeypatch.setattr(runner, "stop_if_ended", lambda: pauses.append(1))
-    assert (solve(model_of(cp), data, [cp], effects) == whole).all() and len(pauses) == 4
+    assert (solve(model_of(cp), data, [cp], effects) == whole).all() and len(pauses) == 128 // WIDTH

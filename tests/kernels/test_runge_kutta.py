@@ -5,9 +5,9 @@ import pytest
 from scipy.integrate import solve_ivp
 
 from nlmeis.kernels import assembler, runge_kutta
-from nlmeis.kernels.compiler import _cpu, _load
+from nlmeis.kernels.compiler import _load
 from nlmeis.kernels.kernel import ENTRY
-from nlmeis.kernels.lanes import LANES, WIDTH, Code
+from nlmeis.kernels.lanes import LANES, WIDTH, Code, cpu
 
 START, TIME = [1.0, 0.5], 0.3
 
@@ -35,7 +35,7 @@ def one_step(method, sizes):
         values.write([*new, *error])
 
     code.define(ENTRY, body)
-    kernel = _load(bytes(8) + assembler.object_file(str(code.module), *_cpu()))
+    kernel = _load(bytes(8) + assembler.object_file(str(code.module), *cpu()))
     values, scratch = np.tile(sizes, (4, 1)), np.empty(code.scratch_size + 1)
     arguments = np.array([values.ctypes.data])
     kernel.call(arguments.ctypes.data, scratch.ctypes.data)

@@ -6,6 +6,7 @@ from kernels.solving import model_of, solve, table
 
 import nlmeis as nl
 from nlmeis.kernels import runner
+from nlmeis.kernels.lanes import WIDTH
 from nlmeis.kernels.threads import in_threads
 
 
@@ -46,5 +47,5 @@ def test_a_long_solve_returns_now_and_then_so_that_it_can_be_stopped(monkeypatch
     whole = solve(model, data, [x], effects)
     monkeypatch.setattr(runner, "STEPS_AT_ONCE", 100)
     monkeypatch.setattr(runner, "stop_if_ended", lambda: pauses.append(1))
-    assert (solve(model, data, [x], effects) == whole).all() and len(pauses) == 4
+    assert (solve(model, data, [x], effects) == whole).all() and len(pauses) == 128 // WIDTH
     assert whole[1, 0] == pytest.approx(np.cos(300 * np.exp(effects["pace"])), abs=1e-4)

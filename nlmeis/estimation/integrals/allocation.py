@@ -19,7 +19,7 @@ _FASTEST = 1.4  # the power where Sobol points remove nearly all variance. Smoot
 
 
 class Need(NamedTuple):
-    """A variance to keep down: that of the log likelihood, or else the summed ones of `watched` @ gradient."""
+    """A variance to keep down: that of the log likelihood, or else those of `watched` @ gradient."""
 
     gain: float = 1.0  # the variance under Sobol points, over that under independent draws
     watched: np.ndarray | None = None
@@ -52,7 +52,9 @@ def _costs(cohort: Cohort, plan: Plan, need: Need) -> np.ndarray:
 def demand(cohort: Cohort, plan: Plan, need: Need, most: int) -> tuple[Plan, np.ndarray]:
     """The sum of the subjects' terms, and the variance that `most` draws each would leave."""
     costs = _costs(cohort, plan, need)
-    return plan, np.array([(costs ** (1 / (1 + need.power))).sum(), (costs / _limits(cohort, plan, most) ** need.power).sum()])
+    return plan, np.array(
+        [(costs ** (1 / (1 + need.power))).sum(), (costs / _limits(cohort, plan, most) ** need.power).sum()]
+    )
 
 
 def wanted(cohort: Cohort, plan: Plan, need: Need) -> np.ndarray:
@@ -64,7 +66,9 @@ def allot(cohort: Cohort, plan: Plan, need: Need, least: int | None, most: int) 
     """Without `least`, no subject gets fewer than it has."""
     floor = plan.draws if least is None else least
     assert floor is not None
-    draws = np.minimum(np.fmax(wanted(cohort, plan, need), floor), np.maximum(_limits(cohort, plan, most), floor))
+    draws = np.minimum(
+        np.fmax(wanted(cohort, plan, need), floor), np.maximum(_limits(cohort, plan, most), floor)
+    )
     power = 2.0 ** np.floor(np.log2(draws))  # Sobol points need 2 or 3 times a power of two
     draws = power * np.array([1.0, 1.5, 2.0])[np.searchsorted([1.2, 1.7], draws / power)]
     return replace(plan, draws=draws.astype(np.int64)), None

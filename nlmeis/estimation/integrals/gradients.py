@@ -8,6 +8,7 @@ import numpy as np
 from ...binding.cohort import Cohort
 from ...sampling.streams import branch
 from ...sampling.weights import group_errors
+from ..parallel.workers import total
 from .adaptation import Improved, improved, with_proposals
 from .chain import Chained, Sums
 from .differences import Request
@@ -63,7 +64,9 @@ def differentiate(
         if len(found) > 1:
             order = np.argsort(np.concatenate([w.unit for w in found]), kind="stable")
             tasks, local = joined(found, order), joined(scores, order)
-            padded = np.concatenate([np.pad(e, [(0, 0), (0, most - e.shape[1]), (0, 0)]) for e in errors])[order]
+            padded = np.concatenate([np.pad(e, [(0, 0), (0, most - e.shape[1]), (0, 0)]) for e in errors])[
+                order
+            ]
         weights, within = pooled(tasks)
         sums, share = totals(cohort, plan, weights)
         share = within * share[tasks.unit - weights.unit[0]]
@@ -84,9 +87,11 @@ def differentiate(
     gradient, hessian, outer = (sum(part[k] for part in chained) for k in range(3))
     hessian += chain.curvature(np.concatenate([part.weights for part in chained]))
     slots = request.chart.slots
-    hessian[slots[:, None], slots] += request.chart.curvature(cohort.folded(sum(pulls)))
+    hessian[slots[:, None], slots] += request.chart.curvature(cohort.folded(np.sum(pulls, axis=0)))
     parts, weights = np.concatenate(errors), joined(found)
-    plan = replace(plan, draws=own.draws, errors=(np.concatenate(subjects), parts), log_means=weights.log_mean)
+    plan = replace(
+        plan, draws=own.draws, errors=(np.concatenate(subjects), parts), log_means=weights.log_mean
+    )
     if trial is not None:  # these draws serve as the latest trial, unless that had more of the same proposal
         latest = weights.draws >= trial.draws
         if mended:
@@ -94,4 +99,6 @@ def differentiate(
             plan = replace(with_proposals(plan, np.concatenate(units), better), unsettled=plan.unsettled)
             latest[np.concatenate(units)] = True
         plan = replace(plan, weights=updated(trial, taken(weights, latest)))
-    return plan, Sums(*(sum(part[k] for part in sums) for k in range(4)), gradient, hessian, outer, parts.T @ parts)
+    return plan, total(list(sums))._replace(
+        gradient=gradient, hessian=hessian, outer=outer, gradient_cov=parts.T @ parts
+    )

@@ -16,7 +16,8 @@ NEAR = 0.1  # in log density: a proposal does not mind that its last step to the
 _EXPLORING_TOLERANCE = 0.01  # of the ODE solver: far starts are costly to solve, and only lead to a mode
 _BEND_STEP = 0.01  # in conditional sds
 
-# "keep" the proposals; make a "plain" one at the highest mode, or one at all "known" modes; or "explore" for more.
+# "keep" the proposals, or make new ones: "plain" at the highest mode, at all "known" modes, or at all that
+# a search can "explore".
 Proposals = Literal["keep", "plain", "known", "explore"]
 
 
@@ -130,7 +131,9 @@ def _far_starts(cohort: Cohort, position: Position, z: np.ndarray) -> np.ndarray
 def _known_starts(mixtures: TMixtures, z: np.ndarray) -> np.ndarray:
     """The components' centres. z fills up the rows."""
     starts = np.repeat(z[:, None], np.diff(mixtures.start).max() + 1, axis=1)
-    starts[mixtures.owner, 1 + np.arange(len(mixtures.owner)) - mixtures.start[mixtures.owner]] = mixtures.center
+    starts[mixtures.owner, 1 + np.arange(len(mixtures.owner)) - mixtures.start[mixtures.owner]] = (
+        mixtures.center
+    )
     return starts
 
 
@@ -138,7 +141,9 @@ def _climbs(cohort: Cohort, position: Position, starts: np.ndarray) -> climbing.
     every = np.arange(cohort.size)
 
     def piece(part: slice) -> climbing.Modes:
-        return climbing.climb(local_model(cohort, position, every[part]), starts[part], NEAR / 5, iterations=30)
+        return climbing.climb(
+            local_model(cohort, position, every[part]), starts[part], NEAR / 5, iterations=30
+        )
 
     return joined(in_pieces(cohort, piece, every, lanes_for(cohort, cohort.dim) * starts.shape[1], 5))
 

@@ -27,7 +27,9 @@ def bent(cohort: Cohort, position: Position, modes: Modes) -> np.ndarray:
     units = np.flatnonzero(curvature.trace(0, 1, 2) > _FIRM * _OFF_THE_RIDGE)
     if len(units):
         values, frames = np.linalg.eigh(curvature[units])
-        z = modes.point[units, :, None] + frames / np.sqrt(values[:, None]) @ scattered(cohort.dim, _PROBES, 1.0)
+        z = modes.point[units, :, None] + frames / np.sqrt(values[:, None]) @ scattered(
+            cohort.dim, _PROBES, 1.0
+        )
         falls = modes.peak[units, None] - cohort.log_integrand(position, units, z) + 0.5 * (z * z).sum(axis=1)
         found[units] = ((falls > _OFF_THE_RIDGE + cohort.dim).mean(axis=1) > 0.6) & (values[:, 0] < _FIRM)
     return found
@@ -51,7 +53,9 @@ def along_ridges(
     drawn = centres + solve(roots.mT, points * ~loose[:, None])
     points = np.where(plain & ~loose[:, None], ((given - centres)[:, :, None] @ roots)[:, :, 0], points)
     z = np.ascontiguousarray(frames @ np.where(plain, given, drawn).mT)
-    own = straight.log_density(every, np.ascontiguousarray(points.mT)) + np.log(roots.diagonal(0, 2, 3)).sum(2)
+    own = straight.log_density(every, np.ascontiguousarray(points.mT)) + np.log(roots.diagonal(0, 2, 3)).sum(
+        2
+    )
     return z, np.logaddexp(own + np.log(_PLAIN - 1), plan.proposals.log_density(units, z)) - np.log(_PLAIN)
 
 
@@ -67,7 +71,12 @@ def _moments(plan: Plan, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _conditional_modes(
-    cohort: Cohort, position: Position, units: np.ndarray, frames: np.ndarray, loose: np.ndarray, starts: np.ndarray
+    cohort: Cohort,
+    position: Position,
+    units: np.ndarray,
+    frames: np.ndarray,
+    loose: np.ndarray,
+    starts: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """From `starts` (units, draws, d) in the `frames`. Also the Cholesky factors of the curvatures there.
 
@@ -80,7 +89,10 @@ def _conditional_modes(
         own = owner // draws
         z = (frames[own] @ flat[owner, :, None] + axes[own] @ moves[..., None])[..., 0]
         found = around(cohort, position, units[own], z).expansion((position.mapping @ axes).mT[own])
-        value, gradient = found.value - 0.5 * (z * z).sum(axis=1), found.gradient - (z[:, None] @ axes[own])[:, 0]
+        value, gradient = (
+            found.value - 0.5 * (z * z).sum(axis=1),
+            found.gradient - (z[:, None] @ axes[own])[:, 0],
+        )
         return value, gradient, with_prior(found.information.sum(axis=1))
 
     found = climb(local, np.zeros((len(flat), 1, dim - first)), 0.3, iterations=12)

@@ -20,10 +20,10 @@ from ...sampling.modes import solve
 from ...sampling.streams import stream
 from ..integrals.chain import Sums
 from ..integrals.drawing import Drawer
+from ..integrals.gradients import differentiate
 from ..integrals.locating import NEAR, Proposals
 from ..integrals.plan import Plan, with_prior
 from ..integrals.stencils import positive
-from ..integrals.gradients import differentiate
 from ..methods.likelihood import F, Frozen, Likelihood, as_point
 from ..optimizing.climbing import Point
 from ..parallel.workers import Step, total
@@ -130,7 +130,13 @@ class Nested(Likelihood):
         first = Above(peaks, 2 if sizes.mean() >= _LARGE else 3, _FIRST_ERROR * (sizes**-1.0).sum())
         above = first if near is None else Above(peaks, near.above.nodes, near.above.error)
         laplace = frozen.laplace + peaks.laplace.sum()
-        return replace(frozen, x=x, laplace=laplace, searched=laplace if proposals == "explore" else frozen.searched, above=above)
+        return replace(
+            frozen,
+            x=x,
+            laplace=laplace,
+            searched=laplace if proposals == "explore" else frozen.searched,
+            above=above,
+        )
 
     def _predicted(self, x: np.ndarray, near: Frozen) -> np.ndarray:
         above, level, z = near.above, self.level, near.above.peaks.z

@@ -118,7 +118,10 @@ class Exact(Method):
         if not self._chooses:
             return point
         frozen, local, (watched, excess) = point.state, point.quadratic, self._excess(point)
-        frozen, precise = replace(frozen, steps=frozen.steps + 1), frozen.settled and (frozen.capped or excess <= 1)
+        frozen, precise = (
+            replace(frozen, steps=frozen.steps + 1),
+            frozen.settled and (frozen.capped or excess <= 1),
+        )
         # Draws are bought only once their noise is what holds the steps back.
         left = 0.0 if stays or frozen.steps > _PATIENCE else local.gain - 2 * local.noise_gain
         if not frozen.settled and left < _NEAR:
@@ -148,7 +151,9 @@ class Exact(Method):
 
     def _for_value(self, frozen: Planned, adds: bool = False) -> tuple[Need, bool]:
         """Also whether the limit on draws allows it."""
-        need, least = self._needed(frozen, Need(frozen.gain, adds=adds), _AIM * (self.tol / 2) ** 2, self._most)
+        need, least = self._needed(
+            frozen, Need(frozen.gain, adds=adds), _AIM * (self.tol / 2) ** 2, self._most
+        )
         if self.settings.tol and least > _OUT_OF_REACH:
             raise ModelError(
                 f"tol={self.tol:g} would need more than the limit of {self._most:,} draws per subject."
@@ -161,7 +166,9 @@ class Exact(Method):
         frozen = self._tried(frozen, self._key)
         need, possible = self._for_value(frozen)
         most = _MOST_WITH_DERIVATIVES if possible else _HOPELESS_DRAWS // _SHARE
-        fewest = self._first_draws * (1 + self.study.roles.kinks)  # only those beside a kink show its curvature
+        fewest = self._first_draws * (
+            1 + self.study.roles.kinks
+        )  # only those beside a kink show its curvature
         frozen = self.likelihood.map(allot, frozen, need._replace(rate=need.rate / _SHARE), fewest, most)[0]
         return replace(frozen, settled=True, capped=not possible, steps=0)
 

@@ -16,10 +16,10 @@ from ...priors.penalty import Penalty, positive_part
 from ..integrals.chain import Sums
 from ..integrals.differences import WIDEST, Request
 from ..integrals.drawing import Drawer
+from ..integrals.gradients import differentiate
 from ..integrals.locating import NEAR, Pooled, Proposals, locate
 from ..integrals.plan import Plan
 from ..integrals.stencils import FIRST_STEP
-from ..integrals.gradients import differentiate
 from ..integrals.weighing import weigh
 from ..optimizing.climbing import Point
 from ..parallel.workers import Step, Workers, total

@@ -34,7 +34,7 @@ class Rough:
         if self.likelihood.study.roles.kinks:
             rise = near.state.laplace - near.state.searched if near else np.inf
             proposals = "known" if rise < _OUTDATED * self.likelihood.study.subjects else "explore"
-        return self.likelihood.located(x, near and near.state, proposals, self.tolerance)
+        return self.likelihood.located(x, near.state if near else None, proposals, self.tolerance)
 
     def started(self) -> tuple["Rough", Point]:
         """The objective at the start, and one that is patient if that needs it."""
