@@ -40,6 +40,16 @@ class Coordinates:
             for first in group[:row]
         ]
         self.angles = [k for _, _, k in self._correlations if not spec.parameters[k].fixed]
+        table = np.array(self._correlations, np.int64).reshape(-1, 3)
+        free = np.isin(table[:, 2], self.angles)
+        self._angle_cells = tuple(table[free].T)
+        # The correlations of one column that are all free, or all fixed, are worked out together.
+        self._columns = [
+            (column, table[own, 0], table[own, 2], is_free)
+            for column in range(len(order))
+            for is_free in (False, True)
+            if (own := (table[:, 1] == column) & (free == is_free)).any()
+        ]
         self.lower[self.angles], self.upper[self.angles] = -np.pi / 2, np.pi / 2
         self.pattern = np.eye(len(self.sd_places), dtype=bool)  # where the Cholesky factor can be non-zero
         for row, column, _ in self._correlations:
@@ -95,12 +105,11 @@ class Coordinates:
         """The values with each free correlation as its angle's sine, and its log derivative in that."""
         if not self.angles:
             return values, np.zeros(values.shape)
-        rows, partial, slopes = self._unit_rows(values, []), values.copy(), np.zeros(values.shape)
+        rows, partial, slopes = self._unit_rows(values, False), values.copy(), np.zeros(values.shape)
         left = np.sqrt(np.cumsum(rows[..., ::-1] ** 2, axis=-1))[..., ::-1]  # of each row's length
-        for row, column, k in self._correlations:
-            if k in self.angles:
-                partial[..., k] = rows[..., row, column] / left[..., row, column]
-                slopes[..., k] = np.log(rows[..., column, column] * left[..., row, column])
+        row, column, k = self._angle_cells
+        partial[..., k] = rows[..., row, column] / left[..., row, column]
+        slopes[..., k] = np.log(rows[..., column, column] * left[..., row, column])
         return partial, slopes
 
     def sds(self, x: np.ndarray) -> np.ndarray:
@@ -108,26 +117,22 @@ class Coordinates:
 
     def cholesky(self, x: np.ndarray, invertible: bool = False) -> np.ndarray:
         """The effects' Cholesky factor for points (..., parameters). `invertible` takes an sd of 0 as 1."""
-        sds, rows = self.sds(x), self._unit_rows(x, self.angles)
+        sds, rows = self.sds(x), self._unit_rows(x)
         if self._reordered:
             rows = triangular(rows[..., self._places, :])
         return (sds + (sds == 0) if invertible else sds)[..., None] * rows
 
     def values(self, x: np.ndarray) -> np.ndarray:
         """The parameters on the user's scale."""
-        values, rows = x.copy(), self._unit_rows(x, self.angles)
-        for row, column, k in self._correlations:
-            if k in self.angles:
-                values[..., k] = np.clip((rows[..., row, :] * rows[..., column, :]).sum(axis=-1), -1, 1)
+        values, rows, (row, column, k) = x.copy(), self._unit_rows(x), self._angle_cells
+        values[..., k] = np.clip((rows @ rows.mT)[..., row, column], -1, 1)
         return values
 
     def of(self, values: np.ndarray) -> np.ndarray:
         """The coordinates of parameter values."""
-        x, rows = values.copy(), self._unit_rows(values, [])
+        x, rows = values.copy(), self._unit_rows(values, False)
         if not np.isfinite(rows).all() and not x[self.angles].any():
-            rows = self._unit_rows(
-                x, self.angles
-            )  # a 0 that fixed ones rule out becomes a partial correlation of 0
+            rows = self._unit_rows(x)  # a 0 that fixed ones rule out becomes a partial correlation of 0
         if not np.isfinite(rows).all():
             names = ", ".join(self.names[k] for _, _, k in self._correlations)
             raise ModelError(f"No effects can have these correlations together: {names}.")
@@ -148,7 +153,7 @@ class Coordinates:
         """
         if ((x >= self.lower) & (x <= self.upper)).all():
             return x
-        rows = self._unit_rows(x, self.angles) * np.copysign(1.0, self.sds(x))[np.argsort(self._places), None]
+        rows = self._unit_rows(x) * np.copysign(1.0, self.sds(x))[np.argsort(self._places), None]
         x = self._with_angles(x.copy(), rows * np.copysign(1.0, np.diag(rows)))
         x[self.sd_places] = np.abs(self.sds(x))
         return x
@@ -166,17 +171,17 @@ class Coordinates:
             jacobian[:, self.angles] = (self.values(x + steps) - self.values(x - steps)).T / 2e-6
         return jacobian[np.ix_(self.free, self.free)]
 
-    def _unit_rows(self, x: np.ndarray, angles: list[int]) -> np.ndarray:
-        """The Cholesky factor of the correlation matrix. Entries not among `angles` are correlations."""
+    def _unit_rows(self, x: np.ndarray, angles: bool = True) -> np.ndarray:
+        """The Cholesky factor of the correlation matrix. Without `angles`, x has the correlations instead."""
         rows = np.zeros((*x.shape[:-1], *self.pattern.shape))
         rows[...] = np.eye(len(self.pattern))
-        for row, column, k in self._correlations:
-            left = rows[..., row, row].copy()  # the length that this row has not used up
-            if k in angles:
+        for column, row, k, is_free in self._columns:
+            left = rows[..., row, row]  # the length that each row has not used up
+            if angles and is_free:
                 sine, cosine = np.sin(x[..., k]), np.cos(x[..., k])
             else:
-                known = (rows[..., row, :column] * rows[..., column, :column]).sum(axis=-1)
-                sine = (x[..., k] - known) / np.maximum(rows[..., column, column] * left, 1e-7)
+                known = (rows[..., row, :column] @ rows[..., column, :column, None])[..., 0]
+                sine = (x[..., k] - known) / np.maximum(rows[..., column, column, None] * left, 1e-7)
                 cosine = np.where(np.abs(sine) < 1 + 1e-7, np.sqrt(np.maximum(1 - sine**2, 0)), np.nan)
             rows[..., row, column], rows[..., row, row] = left * sine, left * cosine
         return rows
