@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from ..analysis.fitted import Fitted
+from ..analysis.inferring.uncertainty import parameter_sets
 from ..analysis.predicting.published import Published
 from ..analysis.predicting.trials import Trial
-from ..arguments import one_of, probability
+from ..arguments import one_of, probability, whole_number
 from ..binding.needs import column_name, needs_of
 from ..errors import ModelError
 from ..kernels.runner import column_value
@@ -24,6 +25,7 @@ from ..using.exposures import exposure, output_of
 from .covariates import Covariate, by_subject, column_names, described, level_text, values_of
 
 PERCENTILES = (0.05, 0.95)
+_DRAWS = (20, 100_000)
 _STEP = 1e-3  # of a standard error
 Row = tuple[str, Covariate, Any]  # a quantity, and the value that one covariate takes
 
@@ -124,9 +126,16 @@ def with_errors(fit: Results, function: Callable[[np.ndarray], np.ndarray]) -> t
 
 
 def ratio_table(
-    fit: Results, rows: Sequence[Row], found: Callable[[np.ndarray], Any], alpha: float
+    fit: Results,
+    rows: Sequence[Row],
+    found: Callable[[np.ndarray], Any],
+    alpha: float,
+    sets: np.ndarray | None = None,
 ) -> pd.DataFrame:
-    """`found` gives each row's value and its reference's, in each class, from the parameters."""
+    """`found` gives each row's value and its reference's, in each class, from the parameters.
+
+    The intervals are from the delta method, or else from `sets` of the parameters.
+    """
     from scipy.special import ndtri
 
     z = ndtri(1 - probability("alpha", alpha) / 2)
@@ -140,17 +149,35 @@ def ratio_table(
             )
         return by_class[:, 0]
 
-    centre, se = with_errors(fit, logs)
+    if sets is None:
+        centre, se = with_errors(fit, logs)
+        lower, upper = centre - z * se, centre + z * se
+    else:
+        centre = logs(fit.estimate.values)
+        lower, upper = np.quantile(
+            list(map(logs, sets)), [alpha / 2, 1 - alpha / 2], axis=0, method="weibull"
+        )
     labels = [(name, covariate.name, level_text(value)) for name, covariate, value in rows]
     return pd.DataFrame(
         {
             "reference": [level_text(covariate.centre) for _, covariate, _ in rows],
             "ratio": np.exp(centre),
-            "lower": np.exp(centre - z * se),
-            "upper": np.exp(centre + z * se),
+            "lower": np.exp(lower),
+            "upper": np.exp(upper),
         },
         pd.MultiIndex.from_tuples(labels, names=["quantity", "covariate", "value"]),
     )
+
+
+def drawn_sets(fitted: Fitted, uncertainty: Any, draws: int, seed: int) -> np.ndarray | None:
+    """The parameters for `ratio_table`. One that is held would narrow its intervals unnoticed."""
+    if uncertainty is None or uncertainty is False:
+        return None
+    sets = parameter_sets(fitted, uncertainty, whole_number("draws", draws, *_DRAWS), seed)
+    fixed = {name for name, values in zip(fitted.spec.names, sets.T, strict=True) if not np.ptp(values)}
+    if held := [name for name in fitted.spec.free_names if name in fixed and name not in fitted.fit.at_bound]:
+        raise ModelError(f"uncertainty= does not vary {', '.join(held)}, so it is not of this fit's model.")
+    return sets
 
 
 def value_at(
@@ -204,7 +231,9 @@ def _changes(fitted: Fitted, varying: Mapping[str, Covariate], given: Any) -> li
     return changes
 
 
-def covariate_effects(fitted: Fitted, covariates: Any, quantities: Any, alpha: float) -> pd.DataFrame:
+def covariate_effects(
+    fitted: Fitted, covariates: Any, quantities: Any, alpha: float, sets: np.ndarray | None
+) -> pd.DataFrame:
     named = _quantities(fitted, quantities)
     reference, varying = reference_subject(fitted, columns_in(list(named.values())))
     changes = _changes(fitted, varying, covariates)
@@ -229,11 +258,18 @@ def covariate_effects(fitted: Fitted, covariates: Any, quantities: Any, alpha: f
             for name, c, value in rows
         ]
 
-    return ratio_table(fitted.fit, rows, found, alpha)
+    return ratio_table(fitted.fit, rows, found, alpha, sets)
 
 
 def exposure_effects(
-    fitted: Fitted, covariates: Any, quantities: Any, alpha: float, regimen: Any, window: Any, output: Any
+    fitted: Fitted,
+    covariates: Any,
+    quantities: Any,
+    alpha: float,
+    sets: np.ndarray | None,
+    regimen: Any,
+    window: Any,
+    output: Any,
 ) -> pd.DataFrame:
     """The reference subject and each changed one take the same doses."""
     if not isinstance(regimen, pd.DataFrame) or ("ID" in regimen and regimen["ID"].nunique() > 1):
@@ -258,4 +294,6 @@ def exposure_effects(
             raise ModelError("A ratio of exposures takes one window, and a regimen without a reset.")
         return [([value], measured[name].iloc[0]) for name in names for value in measured[name].iloc[1:]]
 
-    return ratio_table(fitted.fit, [(name, *change) for name in names for change in changes], found, alpha)
+    return ratio_table(
+        fitted.fit, [(name, *change) for name in names for change in changes], found, alpha, sets
+    )

@@ -14,7 +14,7 @@ from ..errors import ConvergenceWarning, warn
 from ..estimation.estimate import Problem
 from ..estimation.settings import Settings
 from ..model.specification import Specification
-from .effects import covariate_effects, exposure_effects
+from .effects import covariate_effects, drawn_sets, exposure_effects
 from .frem import FullRandomEffects, frem
 from .relations import candidates_of, refuse_unused_forms, with_relations
 from .screening import pvalues, require_plain_maximum, screen
@@ -222,6 +222,9 @@ class Building(Diagnostics):
         quantities: Any = None,
         alpha: float = 0.1,
         *,
+        uncertainty: Any = None,
+        draws: int = 500,
+        seed: int = 0,
         regimen: Any = None,
         window: tuple[float, float] = (0, 12),
         output: Any = None,
@@ -237,6 +240,10 @@ class Building(Diagnostics):
             AUC and CMAX.
         alpha : float
             The default gives 90% intervals, as is usual beside the limits 0.8 and 1.25.
+        uncertainty : Posterior, Resampling, Bootstrap or DataFrame, optional
+            The intervals then have equal tails among its sets of parameters. The ratios stay the fit's.
+        draws, seed : int
+            How many of those sets are used, and which.
         regimen : DataFrame
             The doses of one subject, as from `nl.regimen`.
         window, output
@@ -251,9 +258,10 @@ class Building(Diagnostics):
         --------
         >>> ratios = fit.full_model({"cl": ["WT"]}).covariate_effects({"WT": [60, 80]}, ["cl"])
         """
+        sets = drawn_sets(self._fitted, uncertainty, draws, seed)
         if regimen is None:
-            return covariate_effects(self._fitted, covariates, quantities, alpha)
-        return exposure_effects(self._fitted, covariates, quantities, alpha, regimen, window, output)
+            return covariate_effects(self._fitted, covariates, quantities, alpha, sets)
+        return exposure_effects(self._fitted, covariates, quantities, alpha, sets, regimen, window, output)
 
     def plot_covariates(
         self,
@@ -264,14 +272,14 @@ class Building(Diagnostics):
         ax: Any = None,
         labels: Texts = None,
         units: Texts = None,
-        **exposure: Any,
+        **options: Any,
     ) -> "Figure":
         """The forest plot of `covariate_effects`, over a band from 0.8 to 1.25.
 
         Parameters
         ----------
-        covariates, quantities, alpha, **exposure
-            As in `covariate_effects`, which also takes `regimen`, `window` and `output`.
+        covariates, quantities, alpha, **options
+            As in `covariate_effects`, which also takes `uncertainty`, `regimen`, `window` and `output`.
         ax, labels, units : optional
             As in the other pictures.
 
@@ -286,7 +294,7 @@ class Building(Diagnostics):
         from .forest import ratio_forest
 
         return ratio_forest(
-            self.covariate_effects(covariates, quantities, alpha, **exposure),
+            self.covariate_effects(covariates, quantities, alpha, **options),
             alpha,
             ax,
             self._labels(labels, units),

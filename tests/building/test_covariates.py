@@ -130,6 +130,17 @@ def test_ratios_are_those_of_the_coefficients():
         full.covariate_effects({"SEX": "Boy"})
 
 
+def test_the_intervals_of_ratios_can_come_from_draws():
+    full = base().full_model({"cl": ["WT"]})
+    draws = full.parameter_draws(39).assign(cl_WT=np.linspace(0.05, 1.95, 39))  # the k-th of them is k / 20
+    table = full.covariate_effects({"WT": 2.6}, uncertainty=draws, draws=39)
+    np.testing.assert_allclose(
+        table[["ratio", "lower", "upper"]], 2 ** np.array([[full.params["cl_WT"], 0.1, 1.9]])
+    )
+    with pytest.raises(nl.ModelError, match="does not vary cl_WT"):
+        full.covariate_effects(uncertainty=base())
+
+
 def test_a_fraction_gets_its_covariates_on_the_logit_scale():
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"ID": np.arange(240) // 4, "X": rng.normal(size=60).repeat(4)})
