@@ -10,6 +10,7 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 import nlmeis as nl
 
@@ -43,6 +44,7 @@ class Family:
     ordered: bool = True  # whether the order of a subject's rows means something
     simulation: dict = field(default_factory=dict)  # options of `simulate`
     reading: dict = field(default_factory=dict)  # options of every call that takes the table
+    prior: Callable[[Coding, int], dict] = lambda coding, study: None  # of each study's fit
     refuses: dict = field(default_factory=dict)  # the calls that cannot apply, with a part of the reason
 
     def has_unit(self, table):
@@ -97,7 +99,15 @@ def fitted(name, study=0, coding=PLAIN, seed=0):
     """The default fit of one simulated study of a family."""
     own = FAMILIES[name]
     data = own.coded(own.simulated(study), coding)
-    return own.build(coding).fit(data, seed=seed, threads=1, progress=False, **own.reading)
+    options = own.reading | {"prior": own.prior(coding, study), "seed": seed}
+    return own.build(coding).fit(data, threads=1, progress=False, **options)
+
+
+@cache
+def posterior(name, study=0, coding=PLAIN):
+    """Of a family whose prior covers every parameter."""
+    fit = fitted(name, study, coding)
+    return fit.model.posterior(fit.data, fit.prior, 400, start=fit, threads=1, progress=False)
 
 
 def study(subjects, *rows):
@@ -286,6 +296,34 @@ def regression(coding):
     level = linear(coding, 2.0) * nl.param("unit", coding.amount, fixed=True)
     mean = level + nl.effect("level", 0.6 * coding.amount) + slope * nl.column("X")
     return nl.Model(nl.Normal(mean, positive("add", 0.3 * coding.amount)), correlated=[["level", "slope"]])
+
+
+def earlier_study(coding, study):
+    """Its estimates miss the true values as far as their errors say, so intervals cover as they should."""
+    errors = np.array([0.3, 0.01, 0.3, 0.05, 0.3, 0.3, 0.1])
+    misses = errors * np.random.default_rng(study).standard_normal(len(errors))
+    line = np.array([[1, -50 - coding.origin], [0, 1]])  # from the level at 50 years, and the slope
+    mean, factor = line @ (misses[:2] + [2.0, 0.01]), line * errors[:2]
+    cov = stats.Covariance.from_cholesky(np.linalg.cholesky(factor @ factor.T))
+    prior = {("intercept", "age"): stats.multivariate_normal(mean, cov), ("level", "slope"): nl.LKJ(2)}
+    prior["arm"] = stats.norm(misses[2] - 0.4, errors[2])
+    prior["slope"] = stats.norm((misses[3] + 0.5) * coding.amount, errors[3] * coding.amount)
+    for k, (name, sd) in enumerate({"sd_level": 0.6, "sd_slope": 0.2, "add": 0.3}.items(), 4):
+        prior[name] = stats.lognorm(errors[k], scale=sd * np.exp(misses[k]) * coding.amount)
+    return prior
+
+
+NEED_THE_MAXIMUM = ["Fit.aic", "Fit.bic", "Fit.lr_test", "Fit.bootstrap"]
+
+
+@family(
+    FAMILIES["regression"].design,
+    ordered=False,
+    prior=earlier_study,
+    refuses=dict.fromkeys(NEED_THE_MAXIMUM, "does not apply to a fit with a prior"),
+)
+def borrowing(coding):
+    return regression(coding)
 
 
 @family(study(30, {"X": [1.0, 2]}), ordered=False, refuses=NO_EFFECTS)

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from families import FAMILIES, PLAIN, Coding, fitted
+from families import FAMILIES, PLAIN, Coding, fitted, posterior
 
 from nlmeis.model.distributions import Continuous
 
@@ -118,6 +118,18 @@ def test_the_coding_of_a_study_changes_no_result(name):
     if found := moved(name, ALL_AT_ONCE):
         causes = {cause: moved(name, Coding(**change)) for cause, change in CHANGES.items()}
         pytest.fail(f"{found}\nOne change at a time: {causes}")
+
+
+def test_the_coding_of_a_study_changes_no_posterior():
+    plain, coded = (posterior("borrowing", coding=coding) for coding in (PLAIN, ALL_AT_ONCE))
+    assert plain.reliable and coded.reliable
+    jacobian = len(plain.data) * np.log(ALL_AT_ONCE.amount)
+    error = np.hypot(plain.log_evidence_se, coded.log_evidence_se)
+    assert abs(coded.log_evidence + jacobian - plain.log_evidence) < 4 * error < 0.3
+    build, names = FAMILIES["borrowing"].build, plain.ess.index.drop("intercept")
+    factor = (build(ALL_AT_ONCE).params / build(PLAIN).params).fillna(1)
+    gaps = (coded.params / factor - plain.params) / plain.bse / (1 / plain.ess + 1 / coded.ess) ** 0.5
+    assert (gaps[names].abs() < 4).all()
 
 
 def test_a_change_that_matters_is_noticed(monkeypatch):

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from families import FAMILIES, PLAIN, fitted
+from families import FAMILIES, PLAIN, fitted, posterior
 from scipy import stats
 
 STUDIES = range(4)
@@ -48,6 +48,15 @@ def test_intervals_cover_in_each_family(name):
 @pytest.mark.parametrize("alpha", [0.5, 0.2, 0.05])
 def test_intervals_cover_over_all_families(alpha):
     assert_rate(np.concatenate([covered(name, alpha) for name in FAMILIES]), 1 - alpha, cluster=1.5)
+
+
+def test_the_true_values_are_like_draws_of_the_posterior():
+    truth, ranks = FAMILIES["borrowing"].build(PLAIN).params, []
+    for study in STUDIES:
+        found = posterior("borrowing", study)
+        assert found.reliable
+        ranks += list((found.draws < truth)[found.ess.index].mean())
+    assert stats.kstest(ranks, "uniform").pvalue > 0.01
 
 
 @pytest.mark.parametrize("name", [name for name in FAMILIES if "Fit.plot_gof" not in FAMILIES[name].refuses])
