@@ -2,8 +2,9 @@
 
 evidence     over SIZE seeds: the evidence's spread and bias, against closed forms and grids
 calibration  the ranks of the true values in SIZE simulated sparse studies
+block        over SIZE seeds: a linear model of 55 parameters, against a Gibbs sampler
 nuts         effective draws per CPU second, beside NumPyro's NUTS
-neutropenia  56 parameters, for the seed SIZE; it reads ../shared/hard
+neutropenia  56 parameters, for the seeds that follow; it reads ../shared/hard
 nonmem       the Bayesian runs in ../shared/nonmem, beside NONMEM's means and sds
 """
 
@@ -190,6 +191,76 @@ def calibration(studies=300):
     )
 
 
+def large_block(subjects=48):
+    """A linear model of neutropenia's shape: nine correlated effects, from barely to well measured."""
+    rng, names = np.random.default_rng(0), [f"b{j}" for j in range(9)]
+    x = np.geomspace(0.15, 4, 9)[:, None] * np.linalg.qr(rng.standard_normal((9, 9)))[0]
+    x = np.vstack([x, x])
+    mean = sum((nl.param(name, 0.0) + nl.effect(name, 0.3)) * nl.column(f"X{name}") for name in names)
+    model = nl.Model(nl.Normal(mean, nl.param("add", 0.2, lower=0)), correlated=[names])
+    y = rng.multivariate_normal(np.zeros(9), 0.027 + 0.063 * np.eye(9), subjects) @ x.T
+    y += 0.2 * rng.standard_normal(y.shape)
+    data = pd.DataFrame(np.tile(x, (subjects, 1)), columns=[f"X{name}" for name in names])
+    prior = dict.fromkeys(names, stats.norm()) | {tuple(names): stats.invwishart(11, 0.2 * np.eye(9))}
+    prior["add"] = stats.gengamma(2, -2, scale=0.2)  # its square is an inverse gamma
+    return model, data.assign(ID=np.arange(subjects).repeat(18), DV=y.ravel()), prior, (x, y)
+
+
+def gibbs(x, y, chains=200, sweeps=1200):
+    """Draws of `large_block`'s posterior from its conjugate conditionals, with no part of nlmeis."""
+    rng, (subjects, rows), (first, second) = np.random.default_rng(1), y.shape, np.tril_indices(9, -1)[::-1]
+    mean, precision, variance = (
+        np.zeros((chains, 1, 9)),
+        np.tile(np.eye(9), (chains, 1, 1)),
+        np.ones((chains, 1, 1)),
+    )
+
+    def normal(information, pulls):
+        cov = np.linalg.inv(information)
+        return pulls @ cov + rng.standard_normal(pulls.shape) @ np.linalg.cholesky(cov).mT
+
+    found = []
+    for _ in range(sweeps):
+        own = normal(precision + x.T @ x / variance, mean @ precision + y @ x / variance)
+        mean = normal(subjects * precision + np.eye(9), own.sum(axis=1, keepdims=True) @ precision)
+        root = np.linalg.cholesky(np.linalg.inv(0.2 * np.eye(9) + (own - mean).mT @ (own - mean)))
+        root = root @ rng.standard_normal((chains, 9, 11 + subjects))
+        precision, squares = root @ root.mT, ((y - own @ x.T) ** 2).sum(axis=(1, 2), keepdims=True)
+        variance = (0.04 + squares / 2) / rng.gamma(2 + subjects * rows / 2, size=variance.shape)
+        cov = np.linalg.inv(precision)
+        sds = cov.diagonal(0, 1, 2) ** 0.5
+        found.append(
+            np.hstack(
+                [
+                    mean[:, 0],
+                    variance[:, 0] ** 0.5,
+                    sds,
+                    cov[:, first, second] / sds[:, first] / sds[:, second],
+                ]
+            )
+        )
+    names = [*(f"b{j}" for j in range(9)), "add", *(f"sd_b{j}" for j in range(9))]
+    names += [f"corr_b{a}_b{b}" for a, b in zip(first, second, strict=True)]
+    return pd.DataFrame(np.vstack(found[sweeps // 4 :]), columns=names)
+
+
+def block(seeds=8):
+    model, data, prior, arrays = large_block()
+    exact, start = gibbs(*arrays), time.process_time()
+    found = [model.posterior(data, prior, 400, seed, **QUIET) for seed in range(seeds)]
+    misses = pd.DataFrame([(own.params - exact.mean()) / exact.std() * own.ess**0.5 for own in found])
+    ratios = pd.DataFrame([own.bse / exact.std() for own in found]).mean()
+    values, errors = np.array([(own.log_evidence, own.log_evidence_se) for own in found]).T
+    print(
+        f"{sum(own.reliable for own in found)} of {seeds} reliable, "
+        f"{(time.process_time() - start) / seeds:.0f} CPU s each\n"
+        f"means from Gibbs's, in errors: root mean square {(misses**2).mean(axis=None) ** 0.5:.2f}, "
+        f"largest {misses.abs().max(axis=None):.1f}\n"
+        f"sds {ratios.min():.3f} to {ratios.max():.3f} of Gibbs's\n"
+        f"log evidence {values.round(2)}, with errors {errors.round(2)}"
+    )
+
+
 def nuts():
     from peers import numpyro_nuts
 
@@ -233,14 +304,19 @@ def nonmem():
         )
 
 
-def neutropenia(seed=0):
+def neutropenia(*seeds):
     import hard_problems
 
-    model = hard_problems.neutropenia()
+    model, found = hard_problems.neutropenia(), []
     data = pd.read_csv(Path(__file__).resolve().parents[2] / "shared" / "hard" / "neutropenia.csv.gz")
-    start = time.process_time()
-    posterior = model.posterior(data, model.weak_prior(), 400, seed, **QUIET)
-    print(f"{posterior}\n{time.process_time() - start:.0f} CPU s")
+    for seed in seeds or (0, 1):
+        start = time.process_time()
+        found.append(model.posterior(data, model.weak_prior(), 400, seed, **QUIET))
+        print(f"{found[-1]}\n{time.process_time() - start:.0f} CPU s", flush=True)
+    for first, second in zip(found, found[1:], strict=False):
+        gaps = (first.params - second.params) / (first.bse**2 / first.ess + second.bse**2 / second.ess) ** 0.5
+        typical, largest = (gaps**2).mean() ** 0.5, gaps.abs().max()
+        print(f"means apart, in errors: root mean square {typical:.2f}, largest {largest:.1f}")
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""The posterior of the parameters, by importance sampling with an unbiased estimate of their likelihood."""
+"""The posterior of the parameters, from unbiased estimates of their likelihood: by weights, or by chains."""

@@ -38,27 +38,42 @@ class Carrier(NamedTuple):
         """
         from scipy.special import ndtri
 
-        shape, dim, stiffness = (len(points), len(units)), self.modes.shape[1], self.stiffness[units]
+        dim = self.modes.shape[1]
         z, count = np.empty((len(units), dim, len(points), in_all(draws))), in_all(draws)
         z[..., :draws] = self.proposals.points(units, keys, draws * len(points), len(points)).reshape(
             *z.shape[:3], -1
         )
         further = uniforms(branch(keys, 1), dim, (count - draws) * len(points), 1, False)
         z[..., draws:] = ndtri(further).reshape(*z.shape[:3], -1)
+        log_density = self.carry(points, units, z, draws, inputs)
+        mixed = np.log(np.exp(np.minimum(log_density, 600.0)) * (draws / count) + (1 - draws / count))
+        return np.where(log_density < 600.0, mixed, log_density)
+
+    def carry(
+        self, points: np.ndarray, units: np.ndarray, z: np.ndarray, own: int, inputs: np.ndarray
+    ) -> np.ndarray:
+        """As `draw`, for given z (units, d, points, draws), and with the carried proposal's density alone.
+
+        The first `own` draws are in the old z. The others are in the new, and are replaced by the old.
+        """
+        shape, dim, count, stiffness = (
+            (len(points), len(units)),
+            z.shape[1],
+            z.shape[3],
+            self.stiffness[units],
+        )
         matrices, centres, volumes = np.empty((*shape, dim, dim)), np.empty((*shape, dim)), np.empty(shape)
         root, modes = np.linalg.cholesky(with_prior(stiffness)), np.ascontiguousarray(self.modes[units])
         stretch, firmness = self.stretch[points], self.firmness[points]
         pull = firmness[:, None, None] * self.pull[np.ix_(points, units)] @ stretch
         given = stiffness, root, np.linalg.inv(root), pull, stretch, firmness
-        _affine_maps(*map(np.ascontiguousarray, given), matrices, centres, volumes, modes, z, draws)
+        _affine_maps(*map(np.ascontiguousarray, given), matrices, centres, volumes, modes, z, own)
         flat = z.reshape(len(units), dim, -1)
         log_density = self.proposals.log_density(units, flat).reshape(len(units), len(points), count)
         _carry(
             flat, modes, matrices, centres, np.ascontiguousarray(self.factors[points]), inputs, log_density
         )
-        log_density -= volumes.T[..., None] - 0.5 * log(2 * pi) * dim
-        mixed = np.log(np.exp(np.minimum(log_density, 600.0)) * (draws / count) + (1 - draws / count))
-        return np.where(log_density < 600.0, mixed, log_density)
+        return log_density - volumes.T[..., None] + 0.5 * log(2 * pi) * dim
 
 
 def in_all(draws: int) -> int:

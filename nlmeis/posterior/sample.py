@@ -10,17 +10,18 @@ from ..estimation.estimate import Problem
 from ..estimation.settings import Settings
 from ..model.specification import Specification
 from ..priors.drawing import log_mass
-from ..sampling.diagnostics import pareto_index
-from ..sampling.resampling import resample
+from ..sampling.skewed import SkewedMixture
 from ..sampling.streams import stream
+from .individuals import can_chain
 from .modes import modes
-from .sampler import Run, Sampler
+from .regions import by_chains
+from .sampler import POOR, Drawn, Sampler
 from .space import Space
 from .target import Target
 
 FEWEST_DRAWS, MOST_DRAWS = 100, 100_000
-_ROWS = 4  # for each effective draw, so that making the weights equal loses little
-_EFFORT = 100  # likelihoods for each effective draw, at most
+_MANY, _PROBE = 30, 64  # parameters, and the draws that try the first proposal for so many
+_PATIENCE = 5  # pilots, before chains take over from a poor proposal
 _TOL = 0.3  # of -2 log L at an anchor, for 200 subjects. The ODE solver gets a tenth of it
 _MASS_ERROR = 0.1
 
@@ -29,7 +30,7 @@ _MASS_ERROR = 0.1
 class Sample:
     """Everything that sampling found, as plain values."""
 
-    values: np.ndarray  # (rows, all parameters), in random order
+    values: np.ndarray  # (rows, all parameters). Rows that are alike stand together
     ess: np.ndarray  # NaN for a fixed parameter
     log_evidence: float
     log_evidence_se: float
@@ -62,53 +63,37 @@ def sample(
         )
     problem = Problem(spec, data, start, for_sampling(settings), threads)
     coordinates = problem.design.coordinates
-    space, key = Space.of_problem(problem, coordinates.free), stream(settings.seed, "rows")
-
-    def effective(run: Run) -> float:
-        return _sizes(run, _rows(run, wanted, key)).min() if run.ess else 0.0
-
+    space = Space.of_problem(problem, coordinates.free)
     with problem.naming_rows():
-        proposal, top, problems = modes(problem, space)
-        sampler = Sampler(
-            Target(problem, space, top.state, threads, client), proposal, settings.seed, progress
-        )
-        share = sampler.adapt(max(400, 12 * len(space.places), wanted // 8), wanted)
-        run = sampler.until(effective, wanted, share, sampler.evaluations + _EFFORT * max(wanted, 400))
-        rows = _rows(run, wanted, key)
-        values, ess = coordinates.values(space.x(run.points[rows])), np.full(len(start), np.nan)
-    ess[space.places], problems = _sizes(run, rows), problems + run.doubts()
-    if np.nanmin(ess) < wanted:
+        peaks, top, problems = modes(problem, space)
+        target = Target(problem, space, peaks.parts[0], top.state, threads, client)
+        drawn = _drawn(target, peaks, wanted, settings.seed, progress)
+        sources = np.random.default_rng(stream(settings.seed, "order")).permutation(drawn.sources.max() + 1)
+        order = np.argsort(sources[drawn.sources], kind="stable")
+        values, ess = coordinates.values(space.x(drawn.points[order])), np.full(len(start), np.nan)
+    ess[space.places], problems = drawn.ess, problems + drawn.problems
+    if drawn.ess.min() < wanted:
         problems.append(
-            f"{len(run.points):,} draws gave {np.nanmin(ess):,.0f} effective ones, and not {wanted:,}"
+            f"{drawn.evaluations:,} likelihoods gave {drawn.ess.min():,.0f} effective draws, "
+            f"and not {wanted:,}"
         )
     mass, mass_se = log_mass(settings.prior, spec)
     if not (mass > -np.inf and mass_se < _MASS_ERROR):
         problems.append("the evidence is unknown, since almost none of the prior lies where the model allows")
-    found = run.weighted(run.points)
-    remarks = [f"{run.undefined:,} of {len(run.points):,} draws had no likelihood, and got no weight."]
-    return Sample(
-        values,
-        ess,
-        found.log_normalizer - mass,
-        float(np.hypot(found.log_normalizer_se, mass_se)),
-        problems,
-        sampler.evaluations,
-        pareto_index(run.log_weights),
-        remarks * (run.undefined > 0.01 * len(run.points)),
-    ), problem.design.events.frame
+    evidence = drawn.log_integral - mass, float(np.hypot(drawn.log_integral_se, mass_se))
+    found = Sample(values, ess, *evidence, problems, drawn.evaluations, drawn.pareto_index, drawn.remarks)
+    return found, problem.design.events.frame
 
 
-def _rows(run: Run, wanted: int, key: int) -> np.ndarray:
-    return resample(run.log_weights, _ROWS * int(max(run.ess, wanted / _ROWS + 1)), key)
-
-
-def _sizes(run: Run, rows: np.ndarray) -> np.ndarray:
-    """How many independent draws would give each mean as precisely as these `rows` do, repeats counted."""
-    counts = np.bincount(rows, minlength=len(run.points))
-    weights = counts / len(rows)
-    apart, plain = run.points - weights @ run.points, 1 / (weights @ weights)
-    variances = weights**2 @ apart**2
-    # Draws from chains may be alike within their group. The groups are too few to tell that for each mean.
-    by_group = (np.add.reduceat(weights[:, None] * apart, run.sizes.cumsum() - run.sizes) ** 2).sum(axis=0)
-    alike = np.fmax(np.mean(by_group / variances), 1.0)
-    return np.fmin(weights @ apart**2 / variances, plain) / alike
+def _drawn(target: Target, peaks: SkewedMixture, wanted: int, seed: int, progress: bool) -> Drawn:
+    """By importance sampling, unless pilots find no proposal that is good enough."""
+    sampler, size = Sampler(target, peaks, seed, progress), len(target.space.places)
+    pilot = max(400, 12 * size, wanted // 8)
+    if not can_chain(target.estimator(peaks.parts[0])):
+        return sampler.until(wanted, sampler.adapt(pilot, wanted))
+    # Few draws cannot teach a proposal of many parameters, so the first must be nearly right.
+    hopeful = size < _MANY or sampler.run(_PROBE, "probe").ess > POOR * _PROBE
+    if hopeful and (share := sampler.adapt(pilot, wanted, _PATIENCE)) > POOR:
+        return sampler.until(wanted, share)
+    drawn = by_chains(target, peaks, wanted, seed, progress)
+    return drawn._replace(evaluations=drawn.evaluations + sampler.evaluations)

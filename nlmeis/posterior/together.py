@@ -56,7 +56,7 @@ class Together:
         self, cohort: Cohort, plan: Plan, draws: np.ndarray, x: np.ndarray, key: int, given: Given
     ) -> np.ndarray:
         origin, log_prior = origins(cohort, x, given)
-        carrier = self._carrier(cohort, plan, x, origin) if cohort.dim else None
+        carrier = carrier_of(cohort, plan, self.frozen.scales, x, origin) if cohort.dim else None
         found, counts = (
             np.zeros((3, len(x), cohort.size)),
             draws[cohort.owner] if cohort.dim else np.ones(cohort.size, int),
@@ -88,26 +88,28 @@ class Together:
         share = np.nan_to_num(np.exp(mass - llf[..., None]))
         return np.array([llf, (share**2 * noise).sum(axis=2), (share * failed).sum(axis=2)])
 
-    def _carrier(self, cohort: Cohort, plan: Plan, x: np.ndarray, origin: np.ndarray) -> Carrier:
-        anchor, modes, coordinates, roles = plan.position, plan.modes, cohort.coordinates, cohort.roles
-        factors, whiten = (
-            cohort.expanded(coordinates.cholesky(x, invertible=True)),
-            np.linalg.inv(anchor.factor),
-        )
-        apart = modes.point - (origin[..., -cohort.dim :] - anchor.shifts) @ whiten.T
-        pull = modes.point + (apart.transpose(1, 0, 2) @ plan.stiffness).transpose(1, 0, 2)
-        # A wider error makes the data less firm. Each sd counts by how much it tells.
-        places, errors = coordinates.free[roles.direct], np.isin(roles.direct, roles.error_sds)
-        counts, firmness = anchor.x[places[errors]] / self.frozen.scales[errors], np.ones(len(x))
-        if errors.any():
-            firmness = counts.sum() / ((x / anchor.x)[:, places[errors]] ** 2 @ counts)
-        if not errors.all():  # the others move the mode, to first order on the scale where they change less
-            old, new = (own[..., : len(roles.parameters)] @ roles.axes for own in (anchor.origin, origin))
-            logged = (coordinates.lower[places] >= 0) & (new > old) & (old > 0)
-            change = np.where(logged, old * np.log(new / old), new - old) * ~errors
-            pull -= (change.transpose(1, 0, 2) @ modes.cross.mT).transpose(1, 0, 2)
-        stretch, factors = whiten @ factors, factors * (coordinates.sds(x) != 0)[:, cohort.effects, None]
-        return Carrier(plan.proposals, modes.point, plan.stiffness, pull, stretch, firmness, factors)
+
+def carrier_of(cohort: Cohort, plan: Plan, scales: np.ndarray, x: np.ndarray, origin: np.ndarray) -> Carrier:
+    """From the plan's position to the points x. `scales` are those of `Frozen`."""
+    anchor, modes, coordinates, roles = plan.position, plan.modes, cohort.coordinates, cohort.roles
+    factors, whiten = (
+        cohort.expanded(coordinates.cholesky(x, invertible=True)),
+        np.linalg.inv(anchor.factor),
+    )
+    apart = modes.point - (origin[..., -cohort.dim :] - anchor.shifts) @ whiten.T
+    pull = modes.point + (apart.transpose(1, 0, 2) @ plan.stiffness).transpose(1, 0, 2)
+    # A wider error makes the data less firm. Each sd counts by how much it tells.
+    places, errors = coordinates.free[roles.direct], np.isin(roles.direct, roles.error_sds)
+    counts, firmness = anchor.x[places[errors]] / scales[errors], np.ones(len(x))
+    if errors.any():
+        firmness = counts.sum() / ((x / anchor.x)[:, places[errors]] ** 2 @ counts)
+    if not errors.all():  # the others move the mode, to first order on the scale where they change less
+        old, new = (own[..., : len(roles.parameters)] @ roles.axes for own in (anchor.origin, origin))
+        logged = (coordinates.lower[places] >= 0) & (new > old) & (old > 0)
+        change = np.where(logged, old * np.log(new / old), new - old) * ~errors
+        pull -= (change.transpose(1, 0, 2) @ modes.cross.mT).transpose(1, 0, 2)
+    stretch, factors = whiten @ factors, factors * (coordinates.sds(x) != 0)[:, cohort.effects, None]
+    return Carrier(plan.proposals, modes.point, plan.stiffness, pull, stretch, firmness, factors)
 
 
 def origins(cohort: Cohort, x: np.ndarray, given: Given) -> tuple[np.ndarray, np.ndarray]:

@@ -95,10 +95,10 @@ def _term(spec: Specification, key: Any, given: Any) -> Term:
             f"The prior of {names} must be nl.LKJ, a frozen scipy.stats.multivariate_normal or invwishart, "
             f"or an earlier fit or posterior, not {type(given).__name__}."
         )
-    return names, _marginal(names[0], given)
+    return names, marginal(names[0], given)
 
 
-def _marginal(name: str, given: Any) -> Marginal:
+def marginal(name: str, given: Any) -> Marginal:
     from scipy import stats
 
     family: Any = getattr(given, "dist", None)

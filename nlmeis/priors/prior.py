@@ -1,5 +1,6 @@
 """A prior: independent densities, each of some parameters by name."""
 
+from collections import defaultdict
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -47,9 +48,16 @@ class Prior(Listed):
 
     def log_density(self, spec: Specification, values: np.ndarray) -> np.ndarray:
         """At `values` (..., all parameters). The bounds that cut a density off do not rescale it."""
+        total, families = np.zeros(values.shape[:-1]), defaultdict(list)
         with np.errstate(all="ignore"):
-            terms = (own.logpdf(values[..., places]) for places, own in self.placed(spec))
-            total = sum(terms, np.zeros(values.shape[:-1]))
+            for places, own in self.placed(spec):
+                if isinstance(own, Marginal):
+                    families[own.family].append((places[0], own))
+                else:
+                    total += own.logpdf(values[..., places])
+            for members in families.values():
+                places, densities = zip(*members, strict=True)
+                total += Marginal.logpdfs(densities, values[..., places]).sum(axis=-1)
         return np.where(np.isnan(total), -np.inf, total)
 
     def confined(self, spec: Specification) -> list[Parameter]:

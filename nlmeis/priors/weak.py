@@ -1,19 +1,43 @@
 """Weakly informative priors, from a model's starting values."""
 
+from contextlib import suppress
 from math import inf
 from typing import Any
 
 import numpy as np
 
+from ..errors import ModelError
 from ..model.blocks import Parameter
 from ..model.expression import walk
 from ..model.specification import Specification
 from .densities import LKJ
-from .given import read_prior
+from .given import marginal, read_prior
 
 _FACTOR = 1.0  # the sd of a positive parameter's log: 95% within a factor of 7 of its start
 _SPREAD = 3.0  # an sd's prior scale over its start
 _LEAST_SD, _LEAST_WIDTH = 1.0, 2.5  # of the priors of an effect's sd, and of a parameter without bounds
+
+
+class Priors(dict):
+    """A dict for `prior=` that prints its distributions, as SciPy's do not."""
+
+    def __repr__(self) -> str:
+        return "{" + ",\n ".join(f"{key!r}: {_shown(value)}" for key, value in self.items()) + "}"
+
+    def __or__(self, other: Any) -> Any:
+        return Priors(dict(self) | other)
+
+    def copy(self) -> "Priors":
+        return Priors(self)
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, LKJ):
+        return str(value)
+    if hasattr(value, "dist"):
+        with suppress(ModelError):  # the dict may have been given anything since
+            return str(marginal("", value))
+    return f"<{type(value).__name__.removesuffix('_frozen')}>"
 
 
 def weak_prior(spec: Specification, given: Any) -> dict[Any, Any]:
@@ -46,7 +70,7 @@ def weak_prior(spec: Specification, given: Any) -> dict[Any, Any]:
             prior[name] = stats.halfnorm(scale=max(_SPREAD * p.init, _LEAST_SD * (name in sds)))
         else:
             prior[name] = _around(p)
-    return prior | blocks
+    return Priors(prior | blocks)
 
 
 def _around(p: Parameter) -> Any:

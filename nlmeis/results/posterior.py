@@ -44,8 +44,9 @@ class PosteriorResults(Listed):
 
     @property
     def draws(self) -> pd.DataFrame:
-        """Equally weighted values of all parameters, in random order. Rows repeat, so see `ess`."""
-        return pd.DataFrame(self.sample.values, columns=list(self.spec.names), copy=True)
+        """Equally weighted values of all parameters, in random order. Rows are alike, so see `ess`."""
+        order = np.random.default_rng(0).permutation(len(self.sample.values))
+        return pd.DataFrame(self.sample.values[order], columns=list(self.spec.names))
 
     @property
     def ess(self) -> pd.Series:
@@ -175,11 +176,11 @@ class PosteriorResults(Listed):
             "log evidence": f"{self.log_evidence:.3f}",
             "Monte Carlo error": f"{self.log_evidence_se:.3f}",
             "likelihoods": f"{sample.evaluations:,}",
-            "Pareto index of the weights": f"{sample.pareto_index:.2f}",
         }
+        if not np.isnan(sample.pareto_index):
+            figures["Pareto index of the weights"] = f"{sample.pareto_index:.2f}"
         parts = [
-            "nlmeis: exact posterior, by importance sampling\n"
-            f"{subjects:,} subjects, {events.scored.sum():,} observations",
+            f"nlmeis: exact posterior\n{subjects:,} subjects, {events.scored.sum():,} observations",
             table_text(table),
             pd.Series(figures).to_string(),
             f"Priors:\n{self.prior}",
@@ -190,7 +191,7 @@ class PosteriorResults(Listed):
     def to_arviz(self) -> Any:
         """The draws of the free parameters, and some of the prior, for ArviZ. It needs `nlmeis[arviz]`.
 
-        Repeated draws stand together in four chains, so that ArviZ's effective sizes allow for them.
+        Draws that are alike stand together in four chains, so that ArviZ's effective sizes allow for them.
 
         Returns
         -------
@@ -215,9 +216,8 @@ class PosteriorResults(Listed):
             variables = {name: (("chain", "draw"), own) for name, own in zip(names, values, strict=True)}
             return xarray.Dataset(variables, {"chain": range(chains), "draw": range(count)})
 
-        labels = np.unique(self.sample.values, axis=0, return_inverse=True)[1].ravel()
-        order = np.argsort(np.random.default_rng(0).permutation(len(labels))[labels])
-        posterior = group(self.draws[self.spec.free_names].iloc[order], _CHAINS)
+        rows = pd.DataFrame(self.sample.values, columns=list(self.spec.names))
+        posterior = group(rows[self.spec.free_names], _CHAINS)
         posterior.attrs |= {
             "inference_library": "nlmeis",
             "log_evidence": self.log_evidence,

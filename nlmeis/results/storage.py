@@ -215,7 +215,7 @@ def _from_estimate(plain: dict[str, Any], names: list[str], get: Get) -> Estimat
 def _sample(posterior: PosteriorResults, put: Put) -> dict[str, Any]:
     sample = posterior.sample
     return {
-        "draws": frame_to_plain(posterior.draws, put),
+        "draws": frame_to_plain(pd.DataFrame(sample.values, columns=list(posterior.spec.names)), put),
         "ess": posterior.ess.to_dict(),
         "log_evidence": sample.log_evidence,
         "log_evidence_se": sample.log_evidence_se,

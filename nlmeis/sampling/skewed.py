@@ -53,12 +53,20 @@ class SkewedT:
         factor = np.linalg.cholesky(self.cov / np.outer(sds, sds) + 1e-12 * np.eye(len(sds)))
         return self.mean - _OFFSET * sds * self.skew, sds, factor, np.linalg.inv(factor)
 
+    @cached_property
+    def _generations(self) -> list[np.ndarray]:
+        """The coordinates whose spreads vary, in sets that depend on earlier sets alone."""
+        depth = np.zeros(len(self.mean), int)
+        for j, slopes in enumerate(self.funnel):
+            depth[j] = 1 + depth[slopes != 0].max(initial=-1)
+        return [np.flatnonzero(depth == own) for own in range(1, depth.max() + 1)]
+
     def placed(self, z: np.ndarray) -> np.ndarray:
         """The points that standard ones become."""
         centre, sds, factor, _ = self._shape
         z = z.copy()
-        for j in np.flatnonzero(self.funnel.any(axis=1)):
-            z[:, j] *= np.exp(_log_spreads(z, self.funnel[j]))
+        for own in self._generations:
+            z[:, own] *= np.exp(_log_spreads(z, self.funnel[own]))
         y = z @ factor.T
         return centre + sds * (y + self.skew * (np.hypot(_BEND, y) - _BEND))
 
@@ -94,6 +102,11 @@ class SkewedT:
         main = (far + np.log1p(np.exp(near - far))).sum(axis=1)
         twin = _log_t((z * z).sum(axis=1) / _TWIN_WIDTH**2, _TWIN_DF, dim) - dim * log(_TWIN_WIDTH)
         return np.logaddexp(log(1 - _TWIN) + main, log(_TWIN) + twin) - volume
+
+    def normal_log_density(self, points: np.ndarray) -> np.ndarray:
+        """That of standard normal points, once they are `placed`."""
+        z, volume = self.standardized(points)
+        return -0.5 * (z * z + log(2 * pi)).sum(axis=1) - volume
 
     def fitted(self, points: np.ndarray, weights: np.ndarray, worth: float = np.inf) -> "SkewedT":
         """Each kind of moment moves toward that of the draws as far as its change stands out from noise.
@@ -168,6 +181,10 @@ class SkewedMixture:
 
     def _terms(self, points: np.ndarray) -> np.ndarray:
         return np.log(self.shares)[:, None] + [part.log_density(points) for part in self.parts]
+
+    def labels(self, points: np.ndarray) -> np.ndarray:
+        """The part that is densest at each point."""
+        return self._terms(points).argmax(axis=0) if len(self.parts) > 1 else np.zeros(len(points), int)
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         return np.logaddexp.reduce(self._terms(points))

@@ -39,6 +39,12 @@ def test_an_sd_follows_the_closed_form_likelihood(method):
     assert (values.sd_b0 > 0).all() and (values.b0 == 251).all() and np.isnan(found.bse["b0"])
 
 
+def test_few_draws_are_enough_for_a_small_study():
+    model, data = problems.load("theophylline")
+    fit = model.fit(data)
+    assert all(fit.sir(600, seed).reliable for seed in range(3))
+
+
 def test_a_parameter_at_a_bound_is_held_and_named():
     model = nl.Model(nl.Normal(nl.param("b0", 1) + nl.param("b1", 0, upper=0.5) * nl.time, 1.0))
     found = model.fit(uncertainty.line_data(0, subjects=10)).sir(64)

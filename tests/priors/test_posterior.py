@@ -8,16 +8,17 @@ import pytest
 from scipy import special, stats
 
 import nlmeis as nl
-from nlmeis.posterior import sampler, surrogate
+from nlmeis.posterior import regions, sample
+from nlmeis.sampling.bridge import bridged
 
 pytestmark = pytest.mark.filterwarnings("error::nlmeis.ConvergenceWarning")
 Y = np.random.default_rng(1).normal(2.0, 1.0, 8)
 PLAIN = pd.DataFrame({"ID": range(8), "DV": Y})
 
 
-def assert_exact(posterior, exact):
+def assert_exact(posterior, exact, most_error=0.05):
     """Within 4 Monte Carlo errors. That of an sd allows for a kurtosis of 9."""
-    assert posterior.reliable and posterior.log_evidence_se < 0.05
+    assert posterior.reliable and posterior.log_evidence_se < most_error
     assert abs(posterior.log_evidence - exact.log_evidence) < 4 * posterior.log_evidence_se
     for name, mean in exact.means.items():
         error = 4 / posterior.ess[name] ** 0.5
@@ -142,21 +143,75 @@ def test_sites_have_the_posterior_of_their_closed_form(within):
     assert_exact(model.posterior(data, prior, 2000), posteriors.on_grid(axes, llf + log_prior))
 
 
-def test_annealing_toward_the_surrogate_is_exact(monkeypatch):
-    """It serves large blocks, which have no grid."""
-    monkeypatch.setattr(surrogate, "_MANY", 0)
-    monkeypatch.setattr(surrogate, "_SIMPLE", 1.0)
-    made = []
-    monkeypatch.setattr(sampler, "likeness", lambda *args: made.append(surrogate.likeness(*args)) or made[0])
+@pytest.fixture
+def chained(monkeypatch):
+    """Chains serve large blocks, which have no grid."""
+    monkeypatch.setattr(sample, "_MANY", 0)
+    monkeypatch.setattr(sample, "POOR", 1.0)
+
+
+def assert_chained(posterior, exact):
+    assert "Markov chains" in posterior.summary()
+    assert_exact(posterior, exact, 0.1)
+
+
+def test_chains_weigh_two_modes_by_their_evidence(chained, tmp_path):
     model = nl.Model(nl.Normal(nl.param("root", 1.0) ** 2 + nl.effect("own"), 0.5))
     prior = {"root": stats.norm(0.4, 1), "sd_own": stats.halfnorm()}
     axes = {"root": np.linspace(-3, 3, 301), "sd_own": (np.arange(200) + 0.5) / 50}
     root, sd = np.meshgrid(*axes.values(), indexing="ij")
     llf = stats.norm.logpdf(Y[:, None, None], root**2, np.hypot(sd, 0.5)).sum(axis=0)
-    posterior = model.posterior(PLAIN, prior, 400)
-    assert len(made[0].members) == 2 and posterior.sample.evaluations < 1500
     log_prior = prior["root"].logpdf(root) + prior["sd_own"].logpdf(sd)
-    assert_exact(posterior, posteriors.on_grid(axes, llf + log_prior))
+    model.posterior(PLAIN, prior, 400).save(tmp_path / "chains")
+    assert_chained(nl.load(tmp_path / "chains"), posteriors.on_grid(axes, llf + log_prior))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["near_zero", "binary"])
+def test_chains_are_exact(chained, name):
+    model, data, prior, exact = posteriors.KNOWN[name]()
+    assert_chained(model.posterior(data, prior, 400), exact)
+
+
+def test_chains_are_exact_for_a_block_beside_occasions(chained):
+    """One sd is 0, the subjects' numbers of occasions differ, and each has two draws in the bridge."""
+    line = (
+        nl.effect("a", 1.0)
+        + nl.effect("b", 0.7) * nl.column("X")
+        + nl.effect("none", 0.1) * nl.column("X") ** 2
+    )
+    mean = line + nl.effect("visit", 0.6, per="OCC")
+    model = nl.Model(nl.Normal(mean, 0.5), correlated=[["a", "b"]]).fix(sd_a=1.0, sd_b=0.7, sd_none=0)
+    design = pd.DataFrame(
+        [(i, j, j - 0.5) for i in range(36) for j in range(2 + i % 2)], columns=["ID", "OCC", "X"]
+    )
+    data = model.simulate(design, seed=1)[[*design, "DV"]]
+    prior = {"corr_a_b": stats.uniform(-1, 2), "sd_visit_OCC": stats.halfnorm()}
+    axes = {"corr_a_b": (np.arange(60) - 29.5) / 30, "sd_visit_OCC": (np.arange(80) + 0.5) / 40}
+    r, sd = (own[..., None, None] for own in np.meshgrid(*axes.values(), indexing="ij"))
+    log_density = np.log(0.5) + stats.halfnorm.logpdf(sd[..., 0, 0])
+    for _, own in data.groupby("ID"):
+        x, y = own["X"].to_numpy(), own["DV"].to_numpy()
+        cov = 1 + 0.7 * r * np.add.outer(x, x) + 0.49 * np.outer(x, x) + (sd**2 + 0.25) * np.eye(len(x))
+        log_density -= 0.5 * (np.linalg.slogdet(2 * np.pi * cov)[1] + y @ np.linalg.inv(cov) @ y)
+    assert_chained(model.posterior(data, prior, 400), posteriors.on_grid(axes, log_density))
+
+
+@pytest.mark.long
+def test_chains_that_are_cut_short_say_so(chained, monkeypatch):
+    monkeypatch.setattr(regions, "_EFFORT", 0)
+    model, data, prior, _ = posteriors.binary()
+    with pytest.warns(nl.ConvergenceWarning, match="effective draws, and not 4,000"):
+        assert not model.posterior(data, prior, 4000).reliable
+
+
+def test_the_bridge_has_the_error_that_it_reports():
+    """Between normals three sds apart, the first with the integral e ** 5."""
+    z = np.random.default_rng(0).standard_normal((200, 2, 10, 32))
+    found, errors = np.transpose([bridged(9.5 + 3 * ours, 0.5 + 3 * theirs) for ours, theirs in z])
+    assert abs(found.mean() - 5) < 4 * stats.sem(found)
+    assert found.std() / errors.mean() == pytest.approx(1, abs=4 / 400**0.5)
+    assert bridged(20 + z[0, 0], -20 + z[0, 1])[1] > 1  # they do not overlap
 
 
 def test_a_small_study_with_plateaus_needs_few_likelihoods():

@@ -84,7 +84,7 @@ def test_it_is_saved_drawn_and_converted(posterior, tmp_path):
         pd.testing.assert_frame_equal(other.draws, posterior.draws)
     assert "b0, b1 ~ multivariate normal" in posterior.summary()
     assert posterior.prior_share["b1"] == pytest.approx(EXACT.sds["b1"] ** 2 / 0.25, rel=0.25)
-    assert [ax.get_xlabel() for ax in posterior.plot().axes] == ["b0", "b1"]
+    assert [ax.get_xlabel() for ax in posterior.plot(units={"b1": "1/h"}).axes] == ["b0", "b1 (1/h)"]
     chains = posterior.to_arviz()["posterior"]["b1"].to_numpy()
     assert chains.mean() == pytest.approx(posterior.params["b1"])
     assert array_stats.ess(chains) == pytest.approx(posterior.ess["b1"], rel=0.25)
@@ -100,6 +100,12 @@ def test_threads_and_a_cluster_change_nothing(posterior):
             pd.testing.assert_frame_equal(
                 MODEL.posterior(DATA, PRIOR, 2000, **options).draws, posterior.draws
             )
+
+
+def test_weak_priors_print_as_they_are_written():
+    prior = MODEL.weak_prior({"b0": stats.lognorm(0.5, scale=3)})
+    assert repr(prior) == "{'b0': lognorm(0.5, scale=3),\n 'b1': norm(loc=0.5, scale=2.5)}"
+    assert repr(prior | PRIOR).endswith("('b0', 'b1'): <multivariate_normal>}") and len(prior) == 2
 
 
 def test_a_posterior_that_no_proposal_fits_says_so():

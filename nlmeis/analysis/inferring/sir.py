@@ -20,7 +20,7 @@ from ...sampling.skewed import SkewedMixture
 from .refitting import printed, require_maximum
 
 MAX_DRAWS = 10**6
-_FEWEST = 64
+_FEWEST, _PILOT = 64, 400  # draws. A smaller pilot leaves a proposal that wastes most of the rest
 _ENOUGH = 200  # effective draws, for five in each 2.5% tail
 
 
@@ -140,11 +140,12 @@ def sir(fit: Results, draws: int, seed: int, threads: int | None, client: Any, p
     space = Space.of_problem(problem, places)
     with problem.naming_rows():
         first = space.normal(fit.estimate.values, fit.estimate.covariance.observed)
-        target = Target(problem, space, None, threads, client)
+        target = Target(problem, space, first, None, threads, client)
         sampler = Sampler(
             target, SkewedMixture.of([first], np.ones(1)), whole_number("seed", seed, -np.inf), progress
         )
-        sampler.adapt(max(draws // 4, _FEWEST), draws / 4)
+        pilot = max(draws // 4, _PILOT if draws > _ENOUGH else _FEWEST)
+        sampler.adapt(pilot, pilot)
         run = sampler.run(draws, "resampling")
         points = space.coordinates.values(space.x(run.points))[:, places]
     return Resampling(fit.params, names, run.weighted(points).announced(), run.undefined, fit.at_bound)

@@ -50,13 +50,20 @@ class Bayesian(PosteriorResults):
         return Sampled(self._centre, self.sample.values)
 
     def individuals(
-        self, outputs: Any = None, *, at: str = "last", level: float = 0.9, draws: int = 1024, seed: int = 0
+        self,
+        outputs: Any = None,
+        *,
+        at: str = "last",
+        level: float = 0.9,
+        draws: int = 1024,
+        seed: int = 0,
+        progress: bool = True,
     ) -> pd.DataFrame:
         """Each subject's parameters, with the population's drawn from the posterior.
 
         Parameters
         ----------
-        outputs, at, level, draws, seed
+        outputs, at, level, draws, seed, progress
             As in `Fit.individuals`.
 
         Returns
@@ -68,7 +75,7 @@ class Bayesian(PosteriorResults):
         --------
         >>> table = posterior.individuals(draws=256)[["cl_mean", "cl_lower", "cl_upper"]]
         """
-        return predictions.individuals(self._fitted, outputs, at, level, draws, seed)
+        return predictions.individuals(self._fitted, outputs, at, level, draws, seed, progress)
 
     def predict(
         self,
@@ -79,13 +86,14 @@ class Bayesian(PosteriorResults):
         level: float = 0.9,
         draws: int = 1024,
         seed: int = 0,
+        progress: bool = True,
         **reading: Any,
     ) -> pd.DataFrame:
         """Predictions, with the parameters drawn from the posterior.
 
         Parameters
         ----------
-        data, given, outputs, level, draws, seed, **reading
+        data, given, outputs, level, draws, seed, progress, **reading
             As in `Fit.predict`. A new patient's samples inform their own effects, and not the parameters.
 
         Returns
@@ -97,7 +105,9 @@ class Bayesian(PosteriorResults):
         >>> table = posterior.predict(nl.regimen(320, times=[12]), given=data[data["ID"] == 1], draws=256)
         """
         known = None if given is None else self._fitted.given(given, **reading)
-        return predictions.predict(self._fitted, data, known, outputs, level, draws, seed, **reading)
+        return predictions.predict(
+            self._fitted, data, known, outputs, level, draws, seed, progress, **reading
+        )
 
     def simulate(self, data: Any = None, replicates: int = 1, seed: int = 0, **options: Any) -> pd.DataFrame:
         """Simulated trials, with one draw of the parameters for each.
@@ -167,7 +177,14 @@ class Bayesian(PosteriorResults):
         check = predictive.predictive_check(self._fitted, replicates, seed, **options)
         return predictive_picture(self._fitted, check, None if log is None else flag("log", log), ax, texts)
 
-    def plot(self, names: str | Sequence[str] | None = None, *, ax: Any = None) -> "Figure":
+    def plot(
+        self,
+        names: str | Sequence[str] | None = None,
+        *,
+        ax: Any = None,
+        labels: Texts = None,
+        units: Texts = None,
+    ) -> "Figure":
         """The posterior of some parameters, each against its prior.
 
         Parameters
@@ -176,6 +193,8 @@ class Bayesian(PosteriorResults):
             By default all free ones.
         ax : matplotlib axes, optional
             To draw on, one for each panel.
+        labels, units : dict, optional
+            As in the pictures of a fit.
 
         Returns
         -------
@@ -187,7 +206,7 @@ class Bayesian(PosteriorResults):
         """
         from ..plots.posterior import against_prior
 
-        return against_prior(self, [names] if isinstance(names, str) else names, ax)
+        return against_prior(self, [names] if isinstance(names, str) else names, ax, Labels(labels, units))
 
     def save(self, path: str | PathLike) -> None:
         """Write the model, data, priors and draws to one file, for `nl.load`.

@@ -9,12 +9,15 @@ from ...errors import ModelError
 from ...priors.densities import Marginal
 from ...priors.drawing import draws
 from ...results.posterior import PosteriorResults
-from .canvas import BLUE, GREY, Picture, finish, panels, plain
+from ..labels import Labels
+from .canvas import BLUE, GREY, Picture, axis, finish, panels
 
 _BINS, _PRIOR_DRAWS = 36, 40_000
 
 
-def against_prior(posterior: PosteriorResults, names: Sequence[str] | None, given: Any) -> Picture:
+def against_prior(
+    posterior: PosteriorResults, names: Sequence[str] | None, given: Any, texts: Labels
+) -> Picture:
     spec = posterior.spec
     parameters = [
         spec.parameters[spec.position(name)] for name in (spec.free_names if names is None else names)
@@ -22,10 +25,8 @@ def against_prior(posterior: PosteriorResults, names: Sequence[str] | None, give
     if not parameters or any(parameter.fixed for parameter in parameters):
         raise ModelError(f"names= takes one or more of the free parameters: {', '.join(spec.free_names)}.")
     figure, axes = panels(len(parameters), 4, 2.6, 2.0, given)
-    before, terms = (
-        draws(posterior.prior, spec, _PRIOR_DRAWS, np.random.default_rng(0)),
-        dict(posterior.prior.terms),
-    )
+    before = draws(posterior.prior, spec, _PRIOR_DRAWS, np.random.default_rng(0))
+    terms = dict(posterior.prior.terms)
     for ax, (name, _, lower, upper, _) in zip(axes, parameters, strict=True):
         after = posterior.sample.values[:, spec.position(name)]
         low, high = np.quantile(after, [0.005, 0.995])
@@ -39,7 +40,7 @@ def against_prior(posterior: PosteriorResults, names: Sequence[str] | None, give
         else:
             heights = _density(before[:, spec.position(name)], edges)
         ax.plot(middles, heights, color=GREY, linewidth=1.6, label="prior")
-        ax.set_xlabel(plain(name))
+        ax.set_xlabel(axis(texts, name))
         ax.set_yticks([])
         ax.locator_params(axis="x", nbins=4)
     finish(figure, axes, given)
