@@ -112,4 +112,4 @@ def _typical(design: Design, roots: list[Expr], x: np.ndarray) -> np.ndarray:
         return 0.0 if node.op == "effect" else 1.0
 
     values = evaluate(walk(roots), leaf)
-    return np.array([np.median(values[root]) for root in roots])
+    return np.array([np.median(values[root]) if np.ndim(values[root]) else values[root] for root in roots])

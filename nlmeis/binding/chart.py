@@ -61,6 +61,11 @@ class Chart:
         free = coordinates.free
         self.centre, self.lower, self.upper = centre[free], lower[free], upper[free]
         self.size, self.mirrored = np.minimum(size, upper - lower)[free], coordinates.mirrored[free]
+        plain = coordinates.is_angle.copy()  # what moves the covariance outside the free blocks
+        plain[coordinates.sd_places] = True
+        for _, places in coordinates.free_blocks:
+            plain[places] = False
+        self._plain = free[plain[free]]
         self.guessed = (np.abs(x) <= 2 * typical)[free] & ~self.mirrored
 
     def _floor(self, information: np.ndarray) -> np.ndarray:
@@ -104,17 +109,8 @@ class Chart:
         return np.searchsorted(self.coordinates.free, np.concatenate([self._plain, *inside]))
 
     @cached_property
-    def _plain(self) -> np.ndarray:
-        coordinates = self.coordinates
-        moves = np.zeros(len(self.x), bool)
-        moves[coordinates.sd_places] = moves[coordinates.angles] = True
-        for _, places, _, _ in self._blocks:
-            moves[places] = False
-        return coordinates.free[moves[coordinates.free]]
-
-    @cached_property
     def _plain_steps(self) -> np.ndarray:
-        return _STEP * np.where(np.isin(self._plain, self.coordinates.angles), 1.0, self.x[self._plain])
+        return _STEP * np.where(self.coordinates.is_angle, 1.0, self.x)[self._plain]
 
     def _plain_stretches(self, moves: np.ndarray) -> np.ndarray:
         x = np.tile(self.x, (len(moves), 1))
@@ -125,7 +121,9 @@ class Chart:
     def stretches(self) -> np.ndarray:
         """For each slot, the D for which the factor changes by C D."""
         steps = np.diag(self._plain_steps)
-        up, down = np.split(self._plain_stretches(np.vstack([steps, -steps])), 2)
+        up, down = self._plain_stretches(np.vstack([steps, -steps])).reshape(
+            2, len(steps), *self.factor.shape
+        )
         found = [(up - down) / (2 * self._plain_steps[:, None, None])]
         for effects, _, turn, _ in self._blocks:
             rows, columns = np.tril_indices(len(effects))
@@ -156,7 +154,7 @@ class Chart:
     def curvature(self, gradient: np.ndarray) -> np.ndarray:
         """What a Hessian over the slots owes to the factor's being curved in angles. `gradient` is in D."""
         hessian, count = np.zeros((len(self.slots),) * 2), len(self._plain)
-        if np.isin(self._plain, self.coordinates.angles).any():
+        if self.coordinates.is_angle[self._plain].any():
             moves = directions(count) * self._plain_steps
             bends = np.tensordot(self._plain_stretches(moves) + self._plain_stretches(-moves), gradient)
             hessian[:count, :count] = hessian_from(bends, count) / np.outer(*[self._plain_steps] * 2)

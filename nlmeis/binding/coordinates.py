@@ -40,8 +40,9 @@ class Coordinates:
             for first in group[:row]
         ]
         self.angles = [k for _, _, k in self._correlations if not spec.parameters[k].fixed]
+        self.is_angle = np.isin(range(len(self.names)), self.angles)
         table = np.array(self._correlations, np.int64).reshape(-1, 3)
-        free = np.isin(table[:, 2], self.angles)
+        free = self.is_angle[table[:, 2]]
         self._angle_cells = tuple(table[free].T)
         # The correlations of one column that are all free, or all fixed, are worked out together.
         self._columns = [

@@ -6,7 +6,7 @@ others are direct: the model is evaluated anew to difference them.
 
 from copy import copy
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -40,6 +40,11 @@ class Roles:
     informed: bool  # whether every row has information pairs
     kinks: bool  # whether log h has any along the effects
     jumps: bool
+
+    @cached_property
+    def moving(self) -> np.ndarray:
+        """Which of the direct parameters are no error's sd."""
+        return ~np.isin(self.direct, self.error_sds)
 
 
 @dataclass(frozen=True, eq=False)

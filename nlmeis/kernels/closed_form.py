@@ -35,6 +35,8 @@ class _Block:
         # The last decay rate is that of the depot.
         self.rates, self.inverse_rates = (self.code.scratch(LANES, size + 1) for _ in range(2))
         self.inverse_gaps = self.code.scratch(LANES, size)
+        # What the latest step did, which serves again while doses or samples come at equal intervals.
+        self.step, self.decays, self.shares = (self.code.scratch(LANES, n) for n in (1, size + 1, size))
         self.to_modes, self.from_modes = (self.code.scratch(LANES, size * size) for _ in range(2))
 
     def refresh(self) -> None:
@@ -48,6 +50,7 @@ class _Block:
             self.inverse_gaps.write([1.0 / (given["ka"] - rate) for rate in rates])
             rates.append(given["ka"])
         self.rates.write(rates)
+        self.step[0] = -1.0
         self.inverse_rates.write([1.0 / rate for rate in rates])
 
     def _diagonalize(self, given: dict[str, Value]) -> list[Value]:
@@ -112,9 +115,17 @@ class _Block:
         """What each mode, and the depot, holds after a constant flow of 1."""
         return [_convolved(1.0, e, self.rates[j], self.inverse_rates[j], step) for j, e in enumerate(decays)]
 
+    def _prepare_step(self) -> None:
+        self.step[0] = step = self.frame.step.get()
+        self.decays.write(decays := self._decays(step))
+        if self.depot is not None:
+            self.shares.write(self._absorbed(decays, step))
+
     def advance(self, infusing: bool) -> None:
         frame, step = self.frame, self.frame.step.get()
-        decays = self._decays(step)
+        with self.code.when((step != self.step[0]).any()):
+            self.code.call(self._prepare_step)
+        decays = self.decays.read(self.size + (self.depot is not None))
         modes = [mode * decay for mode, decay in zip(self._modes(frame.amounts), decays, strict=False)]
         if infusing:
             filled, flows = self._filled(decays, step), self._modes(frame.inflow)
@@ -126,9 +137,7 @@ class _Block:
             flow, depot = self.rates[self.size] * depot, depot * decays[-1]
             if infusing:
                 flow, depot = flow - frame.inflow[self.depot], depot + frame.inflow[self.depot] * filled[-1]
-            modes = [
-                mode + flow * share for mode, share in zip(modes, self._absorbed(decays, step), strict=True)
-            ]
+            modes = [mode + flow * self.shares[j] for j, mode in enumerate(modes)]
             frame.amounts[self.depot] = depot
         self._store(modes)
 

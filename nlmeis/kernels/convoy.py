@@ -10,7 +10,7 @@ from .compiler import compiled
 from .convoy_kernel import ARGUMENTS, SIZES, ConvoyProgram, WatchProgram, write_convoy
 from .frame import DOSE_FIELDS, FAULT_KINDS, FIELDS
 from .lanes import WIDTH
-from .runner import STEPS_AT_ONCE, Runner, ranges
+from .runner import STEPS_AT_ONCE, Runner, bits, ranges
 from .threads import in_threads, pieces, stop_if_ended
 from .watching import MEASURES, basis
 
@@ -110,7 +110,7 @@ class Convoy:
             "pending": np.zeros(count, np.int64),
         }
         numbers = {"input_size": lanes.points.shape[1], "saved_size": saved.shape[1], "draws": WIDTH}
-        numbers |= {"tolerance": _bits(tolerance), "threshold": _bits(threshold)}
+        numbers |= {"tolerance": bits(tolerance), "threshold": bits(threshold)}
         kernel, (seen, capacity) = compiled(program, write_convoy), self.schedules.work_sizes
 
         def piece(part: slice) -> None:
@@ -141,10 +141,6 @@ class Convoy:
         faults = arrays["faults"].take(lanes.place)
         shifts = runner.start[lanes.subjects] - self.schedules.start[self.group[lanes.subjects]]
         return Leg(rows, faults + (faults > 0) * FAULT_KINDS * shifts[:, None], arrays["after"])
-
-
-def _bits(number: float) -> int:
-    return int(np.float64(number).view(np.int64))
 
 
 def _without_idle_events(runner: Runner) -> Runner:

@@ -9,11 +9,11 @@ from .formulas import Formulas
 from .lanes import INT, LANES, REAL, WIDTH, Code, Value
 from .program import Program
 
-ARGUMENTS = (
-    *("table", "event_start", "subjects", "tasks", "draws", "variants", "by_case"),
-    *("resolves", "points", "point_size", "mapping", "base", "input_size", "readout", "tolerance"),
-    *("totals", "faults", "rows", "row_start", "inputs", "seen", "doses", "dose_capacity"),
-    *("tape", "tape_capacity"),
+ARGUMENTS = (  # in the order in which `Runner.run` gives them: its arrays, room for work, and numbers
+    *("table", "event_start", "subjects", "row_start", "resolves", "points", "mapping", "base"),
+    *("totals", "faults", "rows", "inputs", "seen", "doses", "tape"),
+    *("tasks", "draws", "variants", "by_case", "point_size", "input_size", "readout", "tolerance"),
+    *("dose_capacity", "tape_capacity"),
     *("done", "steps_left"),  # the kernel counts these: blocks of draws up, and ODE steps down
 )
 # The first columns of the event table. Those of the program follow.

@@ -1,5 +1,7 @@
 """A program bound to a table of events, ready to run on any draws."""
 
+import ctypes
+import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,6 +22,8 @@ from .threads import stop_if_ended
 # Rough nanoseconds for one event and draw, to decide how to share out work.
 _COST = {"closed": 1.5, "exponential": 10.0, "steps": 30.0}
 STEPS_AT_ONCE = 300_000  # times states. A kernel then returns, so that Ctrl-C is heard
+_Arguments = ctypes.c_int64 * len(ARGUMENTS)
+_DONE, _STEPS_LEFT = map(ARGUMENTS.index, ("done", "steps_left"))
 
 
 class Output(NamedTuple):
@@ -132,6 +136,10 @@ class Runner:
         return int(rows.max()) * len(self.program.observed), capacity
 
     @cached_property
+    def _widths(self) -> list[int]:
+        return [max(map(len, cases), default=0) for cases in self.program.readouts]
+
+    @cached_property
     def _tape_capacity(self) -> int:
         """Room for the ODE steps of one subject, which later variants repeat."""
         return (self.program.method == "steps") * (8192 + 64 * int(np.diff(self.start).max()))
@@ -161,56 +169,38 @@ class Runner:
         row_start = np.zeros(tasks + 1, np.int64)
         if readout:
             np.cumsum(self.row_counts[subjects], out=row_start[1:])
-        width = max(map(len, self.program.readouts[readout]))
-        output = Output(
-            np.empty((tasks, variants * cases, draws)),
-            np.empty((tasks, draws)),
-            np.empty((row_start[-1], width, draws)),
-            row_start,
+        totals, faults = np.empty((tasks, variants * cases, draws)), np.empty((tasks, draws))
+        rows = np.empty((row_start[-1], self._widths[readout], draws))
+        (seen, capacity), kernel = self.work_sizes, self._compiled
+        tape, lanes = self._tape_capacity * (variants > 1), 2 * size + seen + (capacity + 1) * DOSE_FIELDS
+        arrays = (
+            self.table,
+            *(np.ascontiguousarray(x, np.int64) for x in (self.start, subjects, row_start)),
+            np.ones(variants, np.int64) if resolves is None else resolves.astype(np.int64),
+            *(np.ascontiguousarray(x, np.float64) for x in (points, mapping, base)),
+            *(totals, faults, rows),
         )
-        seen, capacity = self.work_sizes
-        kernel = self._compiled
-        tape = self._tape_capacity * (variants > 1)
-        lanes = 2 * size + seen + (capacity + 1) * DOSE_FIELDS
         work = np.empty(8 + kernel.scratch_size + lanes * WIDTH + tape + 1)
-        scratch = -(-work.ctypes.data // 64) * 64  # vectors that straddle cache lines load slowly
+        scratch = -(-address(work) // 64) * 64  # vectors that straddle cache lines load slowly
         inputs = scratch + 8 * kernel.scratch_size
-        arrays = {
-            **output._asdict(),
-            "table": self.table,
-            "event_start": np.ascontiguousarray(self.start, np.int64),
-            "subjects": np.ascontiguousarray(subjects, np.int64),
-            "resolves": np.ones(variants, np.int64) if resolves is None else resolves.astype(np.int64),
-            "points": np.ascontiguousarray(points, np.float64),
-            "mapping": np.ascontiguousarray(mapping, np.float64),
-            "base": np.ascontiguousarray(base, np.float64),
-        }
-        values = {name: array.ctypes.data for name, array in arrays.items()} | {
-            "tasks": tasks,
-            "draws": draws,
-            "variants": variants,
-            "by_case": by_case,
-            "point_size": point_size,
-            "input_size": size,
-            "readout": readout,
-            "tolerance": np.float64(tolerance).view(np.int64),
-            "inputs": inputs,
-            "seen": inputs + 8 * WIDTH * 2 * size,
-            "doses": inputs + 8 * WIDTH * (2 * size + seen),
-            "dose_capacity": capacity,
-            "tape": inputs + 8 * WIDTH * lanes,
-            "tape_capacity": tape,
-            "done": 0,
-            "steps_left": 0,
-        }
-        arguments = np.array([values[name] for name in ARGUMENTS], np.int64)
-        while arguments[ARGUMENTS.index("done")] < tasks * draws // WIDTH:
-            stop_if_ended()
-            arguments[ARGUMENTS.index("steps_left")] = STEPS_AT_ONCE // max(self.program.size, 1)
-            kernel.call(arguments.ctypes.data, scratch)
-        return Output(
-            output.totals[..., :wanted], output.faults[:, :wanted], output.rows[..., :wanted], row_start
+        arguments = _Arguments(
+            *map(address, arrays),
+            *(inputs + 8 * WIDTH * offset for offset in (0, 2 * size, 2 * size + seen, lanes)),
+            *(tasks, draws, variants, by_case, point_size, size, readout, bits(tolerance), capacity, tape),
         )
+        while arguments[_DONE] < tasks * draws // WIDTH:
+            stop_if_ended()
+            arguments[_STEPS_LEFT] = STEPS_AT_ONCE // max(self.program.size, 1)
+            kernel.call(arguments, scratch)
+        return Output(totals[..., :wanted], faults[:, :wanted], rows[..., :wanted], row_start)
+
+
+def address(array: np.ndarray) -> int:
+    return array.__array_interface__["data"][0]
+
+
+def bits(number: float) -> int:
+    return struct.unpack("q", struct.pack("d", number))[0]
 
 
 def column_value(node: Expr, columns: Mapping[str, np.ndarray]) -> np.ndarray:

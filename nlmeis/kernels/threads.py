@@ -78,18 +78,19 @@ def in_threads(function: Callable[[T], R], items: Sequence[T], threads: int) -> 
 
     Otherwise the workers would go on for minutes after Ctrl-C or an error, and keep Python from exiting.
     """
-    ended = threading.Event()
 
     def run(item: T) -> R:
         stop_if_ended()
         return function(item)
 
+    if threads == 1 or len(items) < 2 or hasattr(_worker, "ended"):
+        return [run(item) for item in items]
+    ended = threading.Event()
+
     def run_as_worker(item: T) -> R:
         _worker.ended = ended
         return run(item)
 
-    if threads == 1 or len(items) < 2 or hasattr(_worker, "ended"):
-        return [run(item) for item in items]
     try:
         return list(_pool(os.getpid(), threads).map(run_as_worker, items))
     finally:

@@ -25,7 +25,7 @@ def streams(labels: Iterable[object]) -> np.ndarray:
 
 def branch(keys: np.ndarray, label: int | np.ndarray) -> np.ndarray:
     """Keys that are independent of `keys`, and of each other for different labels."""
-    return _branch(keys, np.broadcast_to(np.asarray(label, dtype=np.uint64), keys.shape).copy())
+    return _branch(keys, np.full(keys.shape, label, np.uint64))
 
 
 def group_bounds(draws: int, groups: int) -> np.ndarray:

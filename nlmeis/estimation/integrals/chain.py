@@ -71,7 +71,7 @@ class Chain:
         rows, shape = hessian[:, :count] * share[:, None, None], (len(units) * count, own.shape[1])
         flat, shifted = shifts.reshape(shape), self.vectors(units, rows).reshape(shape)
         across = self._placed(rows[..., count:]).reshape(shape)
-        common = np.tensordot(share, hessian[:, count:, count:], 1)
+        common = np.einsum("u,uab->ab", share, hessian[:, count:, count:])
         total = flat.T @ shifted + across.T @ flat + self._placed(self._placed(common).T)
         weights, apart = np.zeros((len(units), self._roots)), np.zeros(own.shape)
         weights[:, self._moving], weights[:, -1] = share[:, None] * gradient[:, :count], share
@@ -85,4 +85,4 @@ class Chain:
 
 def starts(labels: np.ndarray) -> np.ndarray:
     """Where each run of equal labels begins."""
-    return np.flatnonzero(np.diff(labels, prepend=-1))
+    return np.concatenate([[True], labels[1:] != labels[:-1]]).nonzero()[0]

@@ -81,7 +81,7 @@ class Differences:
         # An effect per occasion costs a direction for each, so it must be weaker to be worth them.
         repeats = np.bincount(cohort.effects)[cohort.effects] ** 0.5
         values, vectors = np.linalg.eigh(cohort.expanded(request.informed) * repeats)
-        weak, self.moving = int((values < _WEAK).sum()), ~np.isin(roles.direct, roles.error_sds)
+        weak, self.moving = int((values < _WEAK).sum()), roles.moving
         self.weak = weak
         count = min(weak + int(self.moving.sum()), dim)
         self.directions = np.broadcast_to(vectors[:, :count], (cohort.size, dim, count))

@@ -113,9 +113,8 @@ def _followed(
     close = gain <= precision
     units_of = np.ones((len(cohort.roles.owners), axes.shape[1]))
     units_of[:, dim:] = np.append(scales, 1.0)[cohort.roles.owners]
-    by_case = np.minimum(
-        np.nan_to_num(by_case / (units_of[:, :, None] * units_of[:, None]), neginf=0.0), 1e150
-    )
+    by_case /= units_of[:, :, None] * units_of[:, None]
+    by_case = np.where(by_case > -np.inf, np.minimum(by_case, 1e150), 0.0)
     information, cross = by_case[:, :, :dim, :dim].sum(axis=1), gathered(cohort, by_case[:, :, dim:, :dim]).mT
     return Modes(found.point[:, 0] + step * close[:, None], best + gain * close, information, cross, by_case)
 
@@ -190,7 +189,7 @@ def locate(
         mixtures = TMixtures.of(every, np.ones(cohort.size), modes.point, cov)
         mixtures = _at_every_mode(mixtures, climbs) if explores else mixtures
         plan = Plan(position, modes, mixtures, modes.information, bent(cohort, position, modes))
-    informed = np.tensordot(share, cov @ modes.information, 1)
+    informed = np.einsum("u,uab->ab", share, cov @ modes.information)
     direct = share @ gathered(cohort, modes.by_case[:, :, dim:, dim:].diagonal(0, 2, 3)[..., None])[..., 0]
     counts = cohort.folded(np.full((dim, dim), float(len(cohort.subjects))))
     return plan, Pooled(cohort.folded(0.5 * (informed + informed.T)), counts, direct, laplace.sum())

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,8 +78,13 @@ def taken(whole: Any, rows: np.ndarray) -> Any:
 
 def with_prior(information: np.ndarray) -> np.ndarray:
     """The curvature of log h - z'z / 2. Its diagonal is raised enough to survive rounding."""
-    identity = np.eye(information.shape[-1])
-    return information * (1 + 1e-12 * identity) + identity
+    identity, raised = _identities(information.shape[-1])
+    return information * raised + identity
+
+
+@cache
+def _identities(dim: int) -> tuple[np.ndarray, np.ndarray]:
+    return np.eye(dim), 1 + 1e-12 * np.eye(dim)
 
 
 def inverse(matrices: np.ndarray) -> np.ndarray:

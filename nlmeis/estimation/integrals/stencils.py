@@ -18,6 +18,7 @@ from ...sampling.streams import uniforms
 
 FIRST_STEP = 1e-6  # of one-sided differences, in units of an axis
 _SECOND_STEP = 1e-3  # of central ones, for a likelihood without information pairs
+_TERMS = 128  # of the information, that are summed at once
 
 
 class Expansion(NamedTuple):
@@ -140,7 +141,7 @@ def _packed(
     return task, lane, owners[:tasks], inputs
 
 
-@jit()
+@jit(fastmath={"reassoc", "contract"})
 def _collect(
     task: np.ndarray,
     lane: np.ndarray,
@@ -153,25 +154,28 @@ def _collect(
     changes: np.ndarray,
     information: np.ndarray,
 ) -> None:
-    count = changes.shape[1]
-    centres, own, change = np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count)
-    for p in range(len(task)):
-        t = task[p]
-        value[p] = totals[t, 0, lane[p]]
+    count, terms = changes.shape[1], 0
+    moves, weighted = np.empty((count, _TERMS + rows.shape[1])), np.empty((count, _TERMS + rows.shape[1]))
+    for p, t in enumerate(task):
+        value[p], first, last = totals[t, 0, lane[p]], row_start[t], row_start[t + 1]
+        cases = row_cases[first_rows[t] :]
         for k in range(count):
-            centres[k] = lane[p] + k // (WIDTH - 2) * WIDTH
-            own[k] = centres[k] + 1 + k % (WIDTH - 2)
-            changes[p, k] = totals[t, 0, own[k]] - totals[t, 0, centres[k]]
-        for row in range(row_start[t], row_start[t + 1]):
-            case = row_cases[first_rows[t] + row - row_start[t]]
+            centre = lane[p] + k // (WIDTH - 2) * WIDTH
+            changes[p, k] = totals[t, 0, centre + 1 + k % (WIDTH - 2)] - totals[t, 0, centre]
+        for row in range(first, last):
             for pair in range(1, rows.shape[1], 2):
+                centre, place, line, weight = lane[p], 1, rows[row, pair], rows[row, pair + 1, lane[p]]
                 for a in range(count):
-                    change[a] = rows[row, pair, own[a]] - rows[row, pair, centres[a]]
-                    if change[a] != 0.0:
-                        weighted = rows[row, pair + 1, lane[p]] * change[a]
-                        for b in range(a + 1):
-                            information[p, case, a, b] += weighted * change[b]
-        for case in range(information.shape[1]):
-            for a in range(information.shape[2]):
-                for b in range(a):
-                    information[p, case, b, a] = information[p, case, a, b]
+                    moves[a, terms] = move = line[centre + place] - line[centre]
+                    weighted[a, terms] = weight * move if move != 0.0 else 0.0
+                    centre, place = (centre, place + 1) if place < WIDTH - 2 else (centre + WIDTH, 1)
+                terms += 1
+            if terms >= _TERMS or row + 1 == last or cases[row - first + 1] != cases[row - first]:
+                own = information[p, cases[row - first]]
+                for a in range(count):
+                    for b in range(a + 1):
+                        total = own[a, b]
+                        for j in range(terms):
+                            total += weighted[a, j] * moves[b, j]
+                        own[a, b] = own[b, a] = total
+                terms = 0

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...binding.cohort import Cohort
+from ...cache import jit
 from ...sampling.streams import branch
 from ...sampling.weights import summarize
 from .chain import Sums, starts
@@ -43,14 +44,32 @@ def weighed(cohort: Cohort, plan: Plan, batch: Batch, log_h: np.ndarray) -> tupl
             failed.sum(axis=1),
             np.where(failed, np.exp(np.minimum(height, 0.0)), 0.0).mean(axis=1),
         )
-    moments, loaded = np.ones((count, 1 + cohort.dim, 1 + cohort.dim)), z * summary.weights[:, None]
-    moments[:, 1:, 1:], moments[:, 0, 1:] = loaded @ z.mT, loaded.sum(axis=2)
-    moments[:, 1:, 0] = moments[:, 0, 1:]
+    moments = _moments(np.ascontiguousarray(z), summary.weights)
     variance = summary.relative_variance if len(bounds) > 2 else np.zeros(count)
     found = Weights(
         units, np.full(count, draws), summary.log_mean, variance, summary.ess, failures, risk, moments
     )
     return found, summary.weights
+
+
+@jit(fastmath={"reassoc", "contract"})
+def _moments(z: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Of (1, z)."""
+    count, dim, draws = z.shape
+    moments, loaded = np.ones((count, dim + 1, dim + 1)), np.empty(draws)
+    for k in range(count):
+        for a in range(dim):
+            total = 0.0
+            for i in range(draws):
+                loaded[i] = weights[k, i] * z[k, a, i]
+                total += loaded[i]
+            moments[k, 0, a + 1] = moments[k, a + 1, 0] = total
+            for b in range(a + 1):
+                total = 0.0
+                for i in range(draws):
+                    total += loaded[i] * z[k, b, i]
+                moments[k, a + 1, b + 1] = moments[k, b + 1, a + 1] = total
+    return moments
 
 
 def updated(before: Weights | None, latest: Weights) -> Weights:
