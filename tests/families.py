@@ -110,6 +110,14 @@ def posterior(name, study=0, coding=PLAIN):
     return fit.model.posterior(fit.data, fit.prior, 400, start=fit, threads=1, progress=False)
 
 
+def with_noise(fit, count, seed=0):
+    """The same fit, whose table also has X0, X1 and so on: covariates that explain nothing."""
+    subject = fit.data.groupby("ID")["ROW"].transform("min")  # a name that every coding keeps
+    noise = np.random.default_rng(seed).normal(size=(subject.max() + 1, count))[subject]
+    data = fit.data.assign(**{f"X{k}": noise[:, k] for k in range(count)})
+    return type(fit)(fit.spec, data, fit.settings, fit.estimate, threads=1)
+
+
 def study(subjects, *rows):
     """The same rows for each subject. Each of `rows` is a dict of columns."""
     people = pd.DataFrame({"ID": np.arange(subjects), "AGE": 30 + np.arange(subjects) * 7 % 41})

@@ -8,8 +8,9 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from families import FAMILIES, PLAIN, Coding, fitted, posterior
+from families import FAMILIES, PLAIN, Coding, fitted, posterior, with_noise
 
+import nlmeis as nl
 from nlmeis.model.distributions import Continuous
 
 CHANGES = {
@@ -71,6 +72,10 @@ def results(name, coding, seed):
     for column, values in fit.individuals(draws=64, seed=seed).filter(like="_mean").items():
         found[f"individuals {column}"] = by_subject((values / values.abs().mean()).to_frame())
 
+    if fit.model.effects:
+        scores = with_noise(fit, 4).screen(["AGE", "ARM", "X0", "X1", "X2", "X3"], forms="linear", seed=seed)
+        found["screen"] = scores[["drop"]] ** 0.5
+
     if name in ("oral", "occasions"):  # each compiles a kernel
         own = fit.exposure(window=(0, 12 * coding.time), given=fit.data).groupby("ID")
         units = {"AUC": coding.amount * coding.time, "CMAX": coding.amount, "TMAX": coding.time}
@@ -130,6 +135,32 @@ def test_the_coding_of_a_study_changes_no_posterior():
     factor = (build(ALL_AT_ONCE).params / build(PLAIN).params).fillna(1)
     gaps = (coded.params / factor - plain.params) / plain.bse / (1 / plain.ess + 1 / coded.ess) ** 0.5
     assert (gaps[names].abs() < 4).all()
+
+
+@pytest.mark.parametrize(
+    "name", ["censored", *(pytest.param(x, marks=pytest.mark.long) for x in ("binary", "mixture", "sites"))]
+)
+def test_the_coding_of_a_study_changes_no_step_among_covariates(name):
+    fits = (with_noise(fitted(name, coding=coding), 3) for coding in (PLAIN, ALL_AT_ONCE))
+    plain, coded = (fit.select_covariates(["X0", "X1", "X2"], 0.8, 0.5, forms="linear").runs for fit in fits)
+    errors = np.hypot(plain["mc_error"].max(), coded["mc_error"].max())
+    plain, coded = (runs[runs["accepted"]][1:] for runs in (plain, coded))
+    assert len(plain) and coded["change"].tolist() == plain["change"].tolist()
+    np.testing.assert_allclose(coded["drop"], plain["drop"], atol=0.1 + 4 * errors)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["oral", "censored", "occasions"])
+def test_the_coding_of_a_study_changes_no_selected_structure(name):
+    """The path may differ, since a model at the edge of being identified can fall to either side."""
+    truths = [fitted(name, coding=coding) for coding in (PLAIN, ALL_AT_ONCE)]
+    plain, coded = (nl.select_model(fit.data, ["ARM"], threads=1, progress=False) for fit in truths)
+    assert coded.selected == plain.selected
+    assert set(coded.best.params.index.str.replace("untreated", "drug")) == set(plain.best.params.index)
+    errors = np.linalg.norm([fit.llf_se for fit in (*truths, plain.best, coded.best)])
+    assert coded.best.bic - truths[1].bic == pytest.approx(
+        plain.best.bic - truths[0].bic, abs=0.1 + 8 * errors
+    )
 
 
 def test_a_change_that_matters_is_noticed(monkeypatch):

@@ -5,8 +5,10 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from families import FAMILIES, PLAIN, fitted, posterior
+from families import FAMILIES, PLAIN, fitted, posterior, with_noise
 from scipy import stats
+
+import nlmeis as nl
 
 STUDIES = range(4)
 LEVEL = 1e-4  # of each test of a rate
@@ -139,3 +141,36 @@ def test_a_known_subjects_true_effect_is_like_one_of_its_draws(name):
         assert drawn.groupby("ID").mean().corr(true) > 0.3
         ranks += list(drawn.lt(true, level="ID").groupby("ID").sum())
     assert_rate(np.abs(np.array(ranks) - 49.5) < 25, 0.5)
+
+
+@pytest.mark.parametrize(
+    "name", [x if x in ("censored", "binary") else pytest.param(x, marks=pytest.mark.long) for x in FAMILIES]
+)
+def test_screening_finds_noise_at_its_level(name):
+    noise, pvalues = [f"X{k}" for k in range(40)], []
+    for study in STUDIES:
+        fit = with_noise(fitted(name, study), len(noise), study)
+        pvalues += list(fit.screen(noise if fit.model.effects else {"intercept": noise})["pvalue"])
+    assert not np.isnan(pvalues).any()
+    for level in (0.5, 0.1):
+        assert_rate(np.array(pvalues) < level, level, cluster=1.5)  # parameters share each covariate
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["censored", "binary"])
+def test_a_stepwise_search_admits_noise_at_its_level(name):
+    admitted = []
+    for study in STUDIES:
+        fit = with_noise(fitted(name, study), 25, study)
+        for k in range(25):
+            found = fit.select_covariates({fit.model.effects[0]: [f"X{k}"]}, 0.3, None, forms="linear")
+            admitted.append(bool(found.selected))
+    assert_rate(admitted, 0.3)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["oral", "censored", "occasions"])
+def test_a_search_from_the_table_scores_as_well_as_the_true_model(name):
+    truth = fitted(name)
+    found = nl.select_model(truth.data.eval("AGE = exp(AGE / 50)"), ["AGE", "ARM"], threads=1)  # as a power
+    assert found.best.bic < truth.bic + 0.1 + 8 * np.hypot(truth.llf_se, found.best.llf_se)
