@@ -84,23 +84,23 @@ def absorptions(at: Stand) -> Iterator[Move]:
 
 
 def chains(at: Stand) -> Iterator[Move]:
-    """They are tried on a sign of delay, and then grow or shrink step by step."""
-    old, offered = at.structure, []
+    """They are tried on a sign of delay, and then grow or shrink step by step. Each is slow to compile, so
+    the `reserves` wait until the others have lost."""
+    old, offered, reserves = at.structure, [], []
     if old.transits:
         place = CHAIN_LENGTHS.index(old.transits)
         lengths = CHAIN_LENGTHS[max(place - 1, 0) : place + 2]
         offered = [(old.absorption, length) for length in lengths]
-        offered += [("transit", lengths[0]) if old.absorption == "erlang" else ("erlang", lengths[-1])]
+        reserves = [("transit", lengths[0]) if old.absorption == "erlang" else ("erlang", lengths[-1])]
     elif (
         old.lag
         or old.absorption == "zero order"
         or (old.absorption == "first order" and True not in at.space.lag)
     ):
         offered = [(absorption, FIRST_CHAIN) for absorption in CHAINS]
-        offered += [("transit", 2 * FIRST_CHAIN)] * old.lag  # a lag is the limit of a long chain
-    for absorption, length in offered:
-        if absorption in at.space.absorption:
-            yield _absorbed(at, absorption, False, length)
+        reserves = [("transit", 2 * FIRST_CHAIN)] * old.lag  # a lag is the limit of a long chain
+    for chain in (chain for chain in offered + reserves if chain[0] in at.space.absorption):
+        yield _absorbed(at, chain[0], False, chain[1])._replace(promise=0.0 if chain in reserves else inf)
 
 
 def _absorbed(at: Stand, absorption: str, lag: bool, transits: int) -> Move:
