@@ -33,7 +33,7 @@ class Chart:
         subjects: int,
         typical: np.ndarray,
     ) -> None:
-        self.coordinates, self.x, self.subjects = coordinates, x, subjects
+        self.coordinates, self.x, self.subjects, self.informed = coordinates, x, subjects, informed
         self.factor = coordinates.cholesky(x, invertible=True)
         centre, lower, upper = x.copy(), coordinates.lower.copy(), coordinates.upper.copy()
         size = np.maximum(np.abs(x), typical)

@@ -26,6 +26,7 @@ _SECOND_SHARE, _SECOND_IN_ALL = 16, np.array([48, 512])
 _SECOND_IF_WEAK = np.array([128, 1e4, 1e9])
 # Beside a kink, slopes have heavy tails that few draws understate. So what is not linear in them counts more.
 _CAUTION = 20.0
+_SECOND_FOR_A_STEP = 1000  # in the whole study, at most
 _BLOCK = 16  # draws, which a kernel evaluates for the price of one
 _AT_KINKS = 4  # times as many, since only the few draws beside a kink show its curvature
 
@@ -53,14 +54,17 @@ class Scorer:
 
     def second_draws(self, draws: np.ndarray | int) -> np.ndarray:
         """How many of a unit's draws get second differences."""
-        wanted = np.clip(
-            draws // _SECOND_SHARE, *_SECOND_IN_ALL * max(self.size, 10) // self._request.subjects
-        )
-        wanted = np.maximum(wanted * (_AT_KINKS if self._cohort.roles.kinks else 1), self._request.fewest)
-        if self.differences.weak and self._request.precise:
-            shares = 1, self._request.subjects, self._request.cost * self.differences.second_variants
+        request, (least, most) = self._request, _SECOND_IN_ALL * max(self.size, 10) // self._request.subjects
+        wanted = np.clip(draws // _SECOND_SHARE, least, most) * (_AT_KINKS if self._cohort.roles.kinks else 1)
+        if not request.precise:
+            wanted = np.minimum(wanted, _SECOND_FOR_A_STEP // request.subjects)
+        elif self.differences.weak:
+            shares = 1, request.subjects, request.cost * self.differences.second_variants
             wanted = np.maximum(wanted, int((_SECOND_IF_WEAK / shares).min()))
-        return np.minimum(np.maximum(wanted // _BLOCK, 1) * _BLOCK, draws) * self._request.exact
+        return (
+            np.minimum(np.maximum(np.maximum(wanted, request.fewest) // _BLOCK, 1) * _BLOCK, draws)
+            * request.exact
+        )
 
     def __call__(
         self,

@@ -123,10 +123,10 @@ class Exact(Method):
             frozen.settled and (frozen.capped or excess <= 1),
         )
         # Draws are bought only once their noise is what holds the steps back.
-        left = 0.0 if stays or frozen.steps > _PATIENCE else local.gain - 2 * local.noise_gain
-        if not frozen.settled and left < _NEAR:
+        held_back = stays or frozen.steps > _PATIENCE or local.gain < _NEAR + 2 * local.noise_gain
+        if held_back and not frozen.settled:
             frozen = self._settled(frozen)
-        elif frozen.settled and not precise and left < _NEAR:
+        elif held_back and not precise and (stays or frozen.steps > 2 or local.length(local.full_step) < 1):
             frozen = self._with_more_draws(_with_gain(frozen), watched, excess)
         return point.but(state=frozen, final=point.final and precise)
 

@@ -22,6 +22,8 @@ _IN_DOUBT = 20.0  # a difference within which two maxima are compared on every m
 _HOPELESS = 25.0  # the gain per row that residuals of ten sds leave
 _SLIDING = 0.3  # the gain, for each factor of e toward a bound, of a likelihood that has no maximum
 _FALLEN, _VANISHED = 0.05, 1e-3  # of its start
+_RECENT, _STEPS_AHEAD = 4, 10  # steps: that show a climb's pace, and for which it is expected to last
+_RESTORED = 5.0  # of a subject's own uncertainty in an effect: a wider spread could not hide in the error
 _MOST_STEPS, _MOST_ROUNDS, _MOST_SUSPECTS, _MOST_SCATTERED = 200, 4, 8, 2
 
 
@@ -72,8 +74,8 @@ class Search:
         for generator in generators:
             for candidate in generator(best):
                 try:
-                    least = best.point.value - _IN_DOUBT if candidate.twin else -np.inf
-                    other = self._climbed(self._rough.scoring(candidate.x), least)
+                    least = -np.inf if self._sliding(best.point).any() else best.point.value - _IN_DOUBT
+                    other = self._climbed(self._rough.scoring(candidate.x), least, candidate.twin)
                 except Undefined:
                     continue
                 lead = self._lead(other.point, best.point)
@@ -83,7 +85,10 @@ class Search:
                     lead > candidate.margin or self._sliding(best.point).any()
                 ):
                     return Found(other, best.point if near else None, -lead), generator
-                found = Found(best, other.point, lead) if near else found
+                if near:
+                    found = Found(found.climb, other.point, lead)
+                elif lead > 0 and not _apart(other.point, best.point):  # the same maximum, climbed further
+                    found = found._replace(climb=other)
         return found, None
 
     def _lead(self, other: Point, best: Point) -> float:
@@ -92,13 +97,17 @@ class Search:
         one, two = (self._rough.value(p.x, p.state, True) + min(p.quadratic.gain, 1.0) for p in (other, best))
         return one - two
 
-    def _climbed(self, point: Point, least: float = -np.inf) -> Climb:
-        """It is given up once it can hardly reach `least`."""
-        floor = 1e-10 * self._room(point.x)
+    def _climbed(self, point: Point, least: float = -np.inf, near: bool = False) -> Climb:
+        """It is given up once it can hardly reach `least`. If it starts `near` its maximum, a quadratic
+        tells that, and else its recent pace."""
+        floor, values = 1e-10 * self._room(point.x), []
 
         def watch(point: Point) -> bool:
             self._watch(point)
-            return point.value + 2 * point.quadratic.gain < least or bool(_vanishing(point, floor).any())
+            values.append(point.value)
+            pace = (values[-1] - values[-1 - _RECENT]) / _RECENT if len(values) > _RECENT else np.inf
+            hope = min(_STEPS_AHEAD * pace, 2 * point.quadratic.gain if near else np.inf)
+            return point.value + hope < least or bool(_vanishing(point, floor).any())
 
         point = self._widened(point)
         for candidate in self._far_values(Climb(point, False, point.x)):  # steps from a plateau lead anywhere
@@ -186,9 +195,11 @@ class Search:
     def _restored_sds(self, best: Climb) -> Iterator[Candidate]:
         """An error that is far too wide hides the effects, whose sds may fall to a local maximum at 0."""
         x, sds = best.point.x, self._study.design.coordinates.sd_places
-        fallen = sds[x[sds] < _FALLEN * self._start[sds]]
-        if len(fallen):
-            yield Candidate(np.where(np.isin(range(len(x)), fallen), self._start, x))
+        fallen, restored = x[sds] < _FALLEN * self._start[sds], x.copy()
+        uncertainty = x[sds] / np.sqrt(np.abs(best.point.chart.informed.diagonal()))  # type: ignore[attr-defined]
+        restored[sds[fallen]] = np.clip(_RESTORED * uncertainty, x[sds], self._start[sds])[fallen]
+        if fallen.any():
+            yield Candidate(restored)
 
     def _twins(self, best: Climb) -> Iterator[Candidate]:
         design = self._study.design

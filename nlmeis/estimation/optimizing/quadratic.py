@@ -14,6 +14,7 @@ _LOG_RIDGE = 0.05
 _SADDLE = 0.02  # the scaled upward curvature that is more than noise
 COLLINEAR = 30.0  # the inflation of a variance that marks a ridge
 SINGULAR = 1e-12  # the scaled curvature that rounding alone can make
+_SURE = 0.4  # conditional standard errors, that any coordinate may move at once
 _ROUNDING = 3e-8  # of a scaled gradient that comes from differences
 _UNRESOLVED = (
     0.05  # the variance of a step, in squared standard errors, beyond which its noise is not followed
@@ -53,6 +54,11 @@ class Quadratic:
         )
         linear = np.maximum(10 * room, 1 / self.scale)  # right at a bound, a standard error is no long way
         self.reach = np.where(self.curved, room, np.minimum(self.size, linear))
+        # Beside a mirror the objective is quartic, so a Hessian that is nearly singular there leads far astray.
+        steepness = max(float(np.linalg.norm(gradient / self.scale)), _SURE)
+        self.reach = np.where(
+            chart.mirrored & ~self.curved, np.minimum(self.reach, steepness / self.scale), self.reach
+        )
         self._scales = self.scale[:, None] * self.scale
 
     @property
