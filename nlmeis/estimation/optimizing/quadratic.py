@@ -54,7 +54,7 @@ class Quadratic:
         )
         linear = np.maximum(10 * room, 1 / self.scale)  # right at a bound, a standard error is no long way
         self.reach = np.where(self.curved, room, np.minimum(self.size, linear))
-        # Beside a mirror the objective is quartic, so a Hessian that is nearly singular there leads far astray.
+        # Beside a mirror the objective is quartic, so a nearly singular Hessian there leads far astray.
         steepness = max(float(np.linalg.norm(gradient / self.scale)), _SURE)
         self.reach = np.where(
             chart.mirrored & ~self.curved, np.minimum(self.reach, steepness / self.scale), self.reach
