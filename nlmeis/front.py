@@ -281,9 +281,10 @@ class Model(ModelPredictions, ModelUses, Planning):
         settings = _settings(self.spec, locals())
         spec = counted_as_in(self.spec, data, settings.reading)
         values = settings.prior.admitted(spec, self._start(start))
-        problem = Problem(spec, data, values, settings, threads, client)
+        earlier = start.estimate if isinstance(start, Results) else None
+        problem = Problem(spec, data, values, settings, threads, client, earlier)
         warn_of_reuse(prior, problem.design.events.frame)
-        estimate = problem.estimate(True, progress, isinstance(start, Results))
+        estimate = problem.estimate(True, progress, earlier is not None)
         _warn(estimate.problems)
         settings = replace(settings, max_time=None)
         return Fit(spec, problem.design.events.frame, settings, estimate, threads, client)

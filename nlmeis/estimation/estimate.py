@@ -56,10 +56,14 @@ class Estimate:
     ofv_constant: float
     notes: dict[str, int]  # what was skipped or filled in the table
     remarks: list[str] = field(default_factory=list)  # on the maximum: a singular covariance, a twin
+    proposals: np.ndarray | None = None  # for the calls that start from this one
 
 
 class Problem:
-    """A model, a table and settings, compiled and ready to be evaluated from `values` on."""
+    """A model, a table and settings, compiled and ready to be evaluated from `values` on.
+
+    It takes up the proposals of an `earlier` fit, if that had the same structure and subjects.
+    """
 
     def __init__(
         self,
@@ -69,6 +73,7 @@ class Problem:
         settings: Settings,
         threads: int | None,
         client: Any = None,
+        earlier: Estimate | None = None,
     ) -> None:
         self.settings, self._began = settings, monotonic()
         self.design = Design(spec, data, needs_dv=True, **settings.reading)
@@ -85,7 +90,8 @@ class Problem:
             study = Study.of(*bound, thread_count(threads or 1), shard_count(client))
             workers = Cluster(study.cohorts, client)
         likelihood = (partial(Nested.of, level) if level else Likelihood)(study, workers, self.x)
-        self.likelihood = replace(likelihood, penalty=penalty)
+        proposals = earlier.proposals if earlier and settings.method == "is" and not level else None
+        self.likelihood = replace(likelihood, penalty=penalty, earlier=proposals)
         self.study = self.likelihood.study
 
     def _check_subjects(self) -> None:
@@ -186,15 +192,9 @@ class Problem:
             x, result = point.x, method.result(point.x, point.state)  # the last step was unchecked
         errors, remarks = covariance(rough, point, x)
         problems, values = [] if top.reached else [self._stalled(top)], self.design.coordinates.values(x)
-        return self._estimate(
-            values,
-            self._tabulated(result),
-            True,
-            problems,
-            progress,
-            errors,
-            remarks + self._twin(found) + self._noise(errors),
-        )
+        remarks += self._twin(found) + self._noise(errors)
+        estimate = self._estimate(values, self._tabulated(result), True, problems, progress, errors, remarks)
+        return replace(estimate, proposals=likelihood.table(result.frozen)) if result.adapted else estimate
 
     def _hurried(self, progress: Progress) -> Estimate:
         """The best point so far, with a rough likelihood and no standard errors."""

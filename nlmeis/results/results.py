@@ -381,9 +381,8 @@ class Results(Listed):
         if changes.get("method", self.method) != self.method:
             changes = {"proposal": None, "scheme": "N3", "draws": None, "tol": None} | changes
         table = self.data if data is None else data
-        return Problem(
-            self.spec, table, self.estimate.values, replace(self.settings, **changes), self.where(threads)[0]
-        )
+        settings, threads = replace(self.settings, **changes), self.where(threads)[0]
+        return Problem(self.spec, table, self.estimate.values, settings, threads, earlier=self.estimate)
 
     @property
     def exact(self) -> Evaluation:

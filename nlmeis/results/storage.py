@@ -156,7 +156,7 @@ def _attrs(data: pd.DataFrame) -> list[Any]:
 
 
 def _estimate(fit: Results, put: Put) -> dict[str, Any]:
-    estimate = fit.estimate
+    estimate, proposals = fit.estimate, fit.estimate.proposals
     tables = {
         "parameters": pd.DataFrame({"estimate": fit.params, "mc_se": fit.params_mc_se}),
         "covariance": pd.DataFrame(estimate.covariance.observed, fit.params.index, fit.params.index),
@@ -178,6 +178,9 @@ def _estimate(fit: Results, put: Put) -> dict[str, Any]:
         "at_bound": fit.at_bound,
         "unidentified": fit.unidentified,
         "data_notes": estimate.notes,
+        "proposals": proposals
+        if proposals is None
+        else [proposals.shape[1], put(proposals.astype("<f8").tobytes())],
         "tables": {name: frame_to_plain(table, put) for name, table in tables.items()},
     }
 
@@ -185,6 +188,8 @@ def _estimate(fit: Results, put: Put) -> dict[str, Any]:
 def _from_estimate(plain: dict[str, Any], names: list[str], get: Get) -> Estimate:
     tables = {name: frame_from_plain(table, get) for name, table in plain["tables"].items()}
     parameters = tables["parameters"].loc[names]
+    if proposals := plain.get("proposals"):
+        proposals = np.frombuffer(get(proposals[1]), "<f8").reshape(-1, proposals[0]).astype(float)
     return Estimate(
         values=parameters["estimate"].to_numpy(float, copy=True),
         covariance=Covariance(
@@ -209,6 +214,7 @@ def _from_estimate(plain: dict[str, Any], names: list[str], get: Get) -> Estimat
         nobs=int(plain["observations"]),
         ofv_constant=float(plain["ofv_constant"]),
         notes=dict(plain["data_notes"]),
+        proposals=proposals,
     )
 
 

@@ -208,7 +208,14 @@ def _replicate(fit: Results, units: _Units, key: int) -> tuple[dict[str, float],
     # The fit has settled what the table means, so a resample that lacks a rare level is not ambiguous.
     settings = replace(settings, columns=columns | {"ID": _NEW_ID}, proposal=proposal, strict=False)
     try:
-        found = refit(_with_new_sites(fit.spec), data, settings, fit.estimate.values, fit.spec.values())
+        found = refit(
+            _with_new_sites(fit.spec),
+            data,
+            settings,
+            fit.estimate.values,
+            fit.spec.values(),
+            earlier=fit.estimate,
+        )
     except (DataError, ModelError) as error:
         return {}, [], str(error)
     if not found.converged:

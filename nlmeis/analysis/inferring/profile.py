@@ -106,7 +106,10 @@ def profile(
     # The cut-off does not grow with the study, so unlike a fit's tolerance, this one stops growing.
     usual = float(np.clip(0.05 * (len(fit.subjects) / 200) ** 0.5, 0.05, 0.2))
     settings = at_precision(fit, usual if tol is None else tol)
-    top = deviance(fit, Problem(fit.spec, fit.data, fit.estimate.values, settings, threads, client).loglike())
+    top = deviance(
+        fit,
+        Problem(fit.spec, fit.data, fit.estimate.values, settings, threads, client, fit.estimate).loglike(),
+    )
     search = partial(_limit, fit, settings, top, -float(ndtri(alpha / 2)))
     sides = [(name, way) for name in names for way in (-1, 1)]
     limits = gathered(search, sides, client, threads, "profiling" if progress else None)
@@ -202,7 +205,7 @@ def _refitted(
     initial = spec.values()
     warm = np.where([parameter.fixed for parameter in spec.parameters], initial, near.values)
     try:
-        found = refit(spec, fit.data, settings, warm, initial)
+        found = refit(spec, fit.data, settings, warm, initial, earlier=fit.estimate)
     except ModelError:
         return _Point(nan, value, inf, 0.0, False, warm)
     here = deviance(found, found.estimate.evaluation)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ...errors import ModelError
-from ...estimation.estimate import Problem
+from ...estimation.estimate import Estimate, Problem
 from ...estimation.settings import Settings
 from ...model.specification import Specification
 from ...results.results import Results
@@ -27,7 +27,13 @@ def at_precision(fit: Results, tol: float, **changes: Any) -> Settings:
     return replace(fit.settings, **changes)
 
 
-def refit(spec: Specification, data: pd.DataFrame, settings: Settings, *starts: np.ndarray) -> Results:
+def refit(
+    spec: Specification,
+    data: pd.DataFrame,
+    settings: Settings,
+    *starts: np.ndarray,
+    earlier: Estimate | None = None,
+) -> Results:
     """The first fit that converges from one of `starts`, or else the highest.
 
     The first is an earlier fit's. It takes one thread, because many such fits run side by side.
@@ -35,7 +41,7 @@ def refit(spec: Specification, data: pd.DataFrame, settings: Settings, *starts: 
     fits, errors = [], []
     for start in starts:
         try:
-            estimate = Problem(spec, data, start, settings, threads=1).estimate(
+            estimate = Problem(spec, data, start, settings, threads=1, earlier=earlier).estimate(
                 True, False, start is starts[0]
             )
         except (ModelError, np.linalg.LinAlgError) as error:  # one bad fit must not cost all the others

@@ -15,7 +15,7 @@ from .chain import Sums
 from .differences import Request, uncorrelated
 from .linear import WithoutInteraction, first_order
 from .locating import in_pieces, true_curvature
-from .plan import Plan, Weights, carried, inverse, shares, with_prior
+from .plan import Plan, Weights, carried, normal_moments, shares, with_prior
 from .stencils import FIRST_STEP, Points, lanes_for, positive
 from .weighing import totals
 
@@ -175,9 +175,7 @@ def _all_values(
             cohort, piece, units, lanes * min(len(moves), at_once), 2 * -(-len(moves) // at_once)
         )
         values[units], mode[units], curvature[units] = map(np.concatenate, zip(*found, strict=True))
-    centre = np.column_stack([np.ones(cohort.size), mode])
-    moments = centre[:, :, None] * centre[:, None]
-    moments[:, 1:, 1:] += inverse(curvature)
+    moments = normal_moments(mode, curvature)
     none, counts = np.zeros(cohort.size), np.zeros(cohort.size, np.int64)
     weights = Weights(
         np.arange(cohort.size), counts, values[:, 0], none, none + np.nan, counts, none, moments

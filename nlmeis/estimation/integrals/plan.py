@@ -92,6 +92,14 @@ def inverse(matrices: np.ndarray) -> np.ndarray:
     return 0.5 * (inverted + inverted.mT)
 
 
+def normal_moments(mode: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+    """Of (1, z)."""
+    centre = np.column_stack([np.ones(len(mode)), mode])
+    moments = centre[:, :, None] * centre[:, None]
+    moments[:, 1:, 1:] += inverse(curvature)
+    return moments
+
+
 def shares(cohort: Cohort, log_mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """From each unit's log mass: its subject's, and its own part of that."""
     if cohort.roles.classes == 1:

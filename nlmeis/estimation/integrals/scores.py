@@ -21,9 +21,11 @@ from .plan import Plan
 # Second differences get one draw in so many, but no fewer and no more than these in the whole study
 # for each local parameter.
 _SECOND_SHARE, _SECOND_IN_ALL = 16, np.array([48, 512])
-# Along a weak direction, the curvature rests on them. Then each unit gets more, up to a study's total of
-# draws and of nanoseconds.
-_SECOND_IF_WEAK = np.array([128, 1e4, 1e9])
+_SECOND_IF_WEAK = (
+    128,
+    10_000,
+)  # for a unit and for the study: along a weak direction, the curvature rests on them
+_SECOND_TIME = 1e9  # rough nanoseconds, beyond which they stay at their fewest
 # Beside a kink, slopes have heavy tails that few draws understate. So what is not linear in them counts more.
 _CAUTION = 20.0
 _SECOND_FOR_A_STEP = 1000  # in the whole study, at most

@@ -72,7 +72,7 @@ class WithSites(Method):
         method = self._kind(likelihood.given(x, start.above.peaks.z), self.settings)
         if isinstance(method, Exact):
             allowed, method.tol = (method.tol / 2) ** 2, method.tol * _INNER_SHARE**0.5
-        frozen, problems = method.result(likelihood.level.inner(x), likelihood.below(start))
+        frozen, problems, _ = method.result(likelihood.level.inner(x), likelihood.below(start))
         frozen = replace(frozen, x=x, above=start.above)
         if near is None or not isinstance(method, Exact):
             frozen = likelihood.settled(frozen, np.inf if isinstance(method, Exact) else _RULE_ERROR[0])

@@ -17,7 +17,7 @@ from ..optimizing.climbing import Climb, Point, climb
 from ..optimizing.quadratic import COLLINEAR
 from ..parallel.workers import total
 from ..settings import Settings
-from .likelihood import Frozen, Likelihood
+from .likelihood import OUTDATED, Frozen, Likelihood
 from .method import Method, Result, Watch
 
 ESTIMATE_TOLERANCE = 0.045  # an estimate's Monte Carlo error, in its standard errors. We promise 5%
@@ -30,8 +30,8 @@ _WITH_DERIVATIVES = 4  # about the cost of such a draw, in plain ones
 _AIM = 0.7  # of the allowed variance, so that fresh draws seldom exceed it
 _MOST_GROWTH = 3.0  # of the draws with derivatives at once: a noisy Hessian can exaggerate the need
 _OUT_OF_REACH = 1e6  # times the variance allowed: better proposals will not close such a gap
-_OUTDATED = 20.0  # the rise in log likelihood after which modes are searched for again
 _SECOND_ON_RIDGES = 5120  # draws with second differences, in the whole study
+_SOLVER_SHARE = 0.2  # of the tolerance, that the ODE solver's error may be
 _NEAR = 0.3  # a gain after which one more step should arrive
 _PATIENCE = 8  # steps, after which noise is taken to be what holds them back
 _MOST_STEPS, _MOST_ADDITIONS = 60, 6
@@ -102,7 +102,7 @@ class Exact(Method):
 
     def _objective(self, x: np.ndarray, near: Point, careful: bool) -> Point:
         frozen = near.state
-        if self._adapts and frozen.laplace > frozen.searched + _OUTDATED:
+        if self._adapts and frozen.laplace > frozen.searched + OUTDATED:
             return self._first(x, frozen)
         return self._at(self._moved(x, frozen), careful and (frozen.settled or not self._chooses))
 
@@ -183,9 +183,16 @@ class Exact(Method):
         return replace(frozen, steps=0, capped=least > 1)
 
     def planned(self, x: np.ndarray, near: Frozen | None) -> Planned:
-        """Proposals that are made afresh, from every mode."""
-        located = self.likelihood.explored(x, near, 1e-3 if self.study.dim else 1e-7, 0.2 * self.tol)
-        frozen, key = Planned(**vars(located)), stream(self.settings.seed, "first")
+        """With an earlier call's proposals, or else with new ones from every mode."""
+        likelihood, allowed = self.likelihood, _SOLVER_SHARE * self.tol
+        carried = likelihood.carried if self._adapts else None
+        if carried and (x != carried.x).any():
+            carried = likelihood.kept(x, carried, carried.tolerance)
+        if carried:
+            frozen = Planned(**vars(likelihood.solved(carried, allowed)))
+        else:
+            frozen = Planned(**vars(likelihood.explored(x, near, 1e-3 if self.study.dim else 1e-7, allowed)))
+        key = stream(self.settings.seed, "first")
         return self._adapted_to(frozen, lambda _: Need(), _TRIAL_DRAWS, key) if self._adapts else frozen
 
     def _adapted_to(self, frozen: Planned, need: Callable[[Planned], Need], most: int, key: int) -> Planned:
@@ -193,9 +200,9 @@ class Exact(Method):
         for number in count():
             trial = Trial(self._adapted, stream(key, number), need(frozen), most)
             adapted, results = self.likelihood.map(adapt, frozen, trial)
+            frozen = _with_gain(replace(adapted, sums=total([sums for sums, _ in results])))
             if not sum(active for _, active in results):
                 break
-            frozen = _with_gain(replace(adapted, sums=total([sums for sums, _ in results])))
         return frozen
 
     def _tried(self, frozen: Planned, key: int) -> Planned:
@@ -219,7 +226,7 @@ class Exact(Method):
             frozen = likelihood.map(allot, frozen, need, _LEAST_DRAWS // (1 + (number > 0)), most)[0]
             frozen = likelihood.at(x, frozen, self._drawer, stream(seed, "final", number), None, number > 0)
             if (error := 2 * frozen.sums.variance**0.5) <= self.tol:
-                return Result(frozen, [])
+                return Result(frozen, [], self._drawer is self._adapted)
             need, possible = self._for_value(frozen, adds=True)
             if not possible or most < self._most:
                 break
@@ -229,7 +236,7 @@ class Exact(Method):
             f"{self._most:,} draws per subject would not be enough. Look at the subjects with the worst "
             "weights; a larger tol= accepts the error."
         )
-        return Result(frozen, [problem])
+        return Result(frozen, [problem], self._drawer is self._adapted)
 
 
 def _with_gain(frozen: Planned) -> Planned:

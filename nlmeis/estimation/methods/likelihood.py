@@ -1,5 +1,6 @@
 """A study's likelihood under a frozen plan: the one way in which every method reaches the integrals."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
@@ -11,8 +12,9 @@ import numpy as np
 from ...binding.chart import Chart
 from ...binding.cohort import Cohort, Undefined
 from ...binding.study import Study
-from ...kernels.adaptive import THOROUGH
+from ...kernels.adaptive import ROUGH, THOROUGH
 from ...priors.penalty import Penalty, positive_part
+from ..integrals.carrying import merged, table_of, taken_up
 from ..integrals.chain import Sums
 from ..integrals.differences import WIDEST, Request
 from ..integrals.drawing import Drawer
@@ -24,6 +26,7 @@ from ..integrals.weighing import weigh
 from ..optimizing.climbing import Point
 from ..parallel.workers import Step, Workers, total
 
+OUTDATED = 20.0  # a change in log likelihood after which modes are searched for again
 _FINEST_TOLERANCE = 1e-10  # of the ODE solver
 _CURVATURE_NOISE = (
     10.0  # the mean square of the draws' gradients has about so many times their mean's relative error
@@ -59,6 +62,7 @@ class Likelihood:
     start: np.ndarray
     deadline: float = inf
     penalty: Penalty | None = None  # a prior, which the objective adds to the log likelihood
+    earlier: np.ndarray | None = None  # another call's proposals, as `carrying` has them
 
     @cached_property
     def typical(self) -> np.ndarray:
@@ -96,7 +100,9 @@ class Likelihood:
         size = np.where(
             room < inf, np.where(room > 0, room, 1.0), np.maximum(np.abs(x), self.typical)[direct]
         )
-        scales, plans = size if near is None else np.minimum(near.scales, WIDEST * size), near and near.plans
+        scales, plans = size, near and near.plans
+        if near is not None:
+            scales = np.where(near.scales < inf, np.minimum(near.scales, WIDEST * size), size)
         for _ in range(4):  # a start tells little of the step that suits a parameter's unit
             plans, results = self._map(locate, plans, x, tolerance, scales, proposals, precision)
             pooled: Pooled = total(results)
@@ -110,6 +116,29 @@ class Likelihood:
         searched = pooled.laplace if proposals == "explore" else searched
         informed = pooled.informed / np.maximum(pooled.counts, 1.0)
         return Frozen(x, tolerance, plans, informed, scales, pooled.laplace, searched)
+
+    @cached_property
+    def carried(self) -> Frozen | None:
+        """The earlier proposals at the start, if every subject has one that is still good."""
+        if self.earlier is None:
+            return None
+        plans, masses = self._map(taken_up, None, self.start, self.earlier)
+        if np.isnan(searched := sum(masses)):
+            return None
+        scales = np.full(len(self.study.roles.direct), inf)
+        near = Frozen(self.start, ROUGH, plans, np.zeros(0), scales, searched, searched)
+        return self.kept(self.start, near, ROUGH / 2)
+
+    def kept(self, x: np.ndarray, near: Frozen, tolerance: float) -> Frozen | None:
+        """With the proposals of `near`, unless other modes may have come to matter on the way."""
+        with suppress(Undefined):
+            found = self.located(x, near, "keep", tolerance)
+            return found if abs(found.laplace - found.searched) < OUTDATED else None
+        return None
+
+    def table(self, frozen: Frozen) -> np.ndarray:
+        """The proposals, for a later call's `earlier`."""
+        return merged(self.map(table_of, frozen, self.study.dim)[1])
 
     def at(
         self, x: np.ndarray, frozen: F, drawer: Drawer, key: int, draws: int | None = None, adds: bool = False
@@ -197,8 +226,12 @@ class Likelihood:
     def explored(
         self, x: np.ndarray, near: Frozen | None, tolerance: float, allowed: float, precision: float = NEAR
     ) -> Frozen:
-        """At every mode, with a `tolerance` so fine that the solver moves -2 log L by under `allowed`."""
-        frozen = self.located(x, near, "explore", tolerance, precision)
+        """At every mode, and `solved`."""
+        return self.solved(self.located(x, near, "explore", tolerance, precision), allowed, precision)
+
+    def solved(self, frozen: Frozen, allowed: float, precision: float = NEAR) -> Frozen:
+        """With a tolerance so fine that the solver moves -2 log L by under `allowed`."""
+        x, tolerance = frozen.x, frozen.tolerance
         while self.study.design.system.method == "steps" and tolerance > _FINEST_TOLERANCE:
             bias, squares = total(self.map(_solver_error, frozen, tolerance)[1])
             error = 2 * max(abs(bias), squares**0.5)

@@ -17,6 +17,7 @@ class Result(NamedTuple):
 
     frozen: Frozen
     problems: list[str]  # reasons not to trust it
+    adapted: bool = False  # whether its proposals have been tried, and are worth keeping
 
 
 class Method:

@@ -97,5 +97,5 @@ class Quadrature(Method):
         return self._at(self._settled(near.x, near.state).frozen, True)
 
     def result(self, x: np.ndarray, near: Frozen | None) -> Result:
-        frozen, problems = self._settled(x, near)
+        frozen, problems, _ = self._settled(x, near)
         return Result(self.likelihood.at(x, frozen, Hermite(), 0), problems)

@@ -38,6 +38,8 @@ class Rough:
 
     def started(self) -> tuple["Rough", Point]:
         """The objective at the start, and one that is patient if that needs it."""
+        if carried := self.likelihood.carried:
+            return self, replace(self.at(carried, False), final=True)
         try:
             return self, self.scoring(self.likelihood.start)
         except Undefined:
