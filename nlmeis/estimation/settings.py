@@ -24,6 +24,7 @@ class Settings(Reading):
     qmc: bool = True
     prior: Prior = Prior()
     max_time: float | None = None  # seconds. It limits one call, so a fit does not keep it
+    slack: float = 1.0  # a factor on the variance that the estimates' own errors may have. Not kept either
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -203,8 +203,8 @@ def _replicate(fit: Results, units: _Units, key: int) -> tuple[dict[str, float],
     proposal = fit.settings.proposal
     if isinstance(proposal, dict):
         proposal = {new: proposal[old] for new, (_, old) in enumerate(pairs) if old in proposal}
-    # Only the estimates are kept, and their precision does not depend on tol.
-    settings = at_precision(fit, max(1.0, 0.01 * len(pairs) ** 0.5), seed=key)
+    # Only the estimates are kept. An error of a tenth of their spread widens it by half a percent.
+    settings = at_precision(fit, max(1.0, 0.01 * len(pairs) ** 0.5), seed=key, slack=5.0)
     # The fit has settled what the table means, so a resample that lacks a rare level is not ambiguous.
     settings = replace(settings, columns=columns | {"ID": _NEW_ID}, proposal=proposal, strict=False)
     try:

@@ -61,8 +61,10 @@ class Scorer:
         if not request.precise:
             wanted = np.minimum(wanted, _SECOND_FOR_A_STEP // request.subjects)
         elif self.differences.weak:
-            shares = 1, request.subjects, request.cost * self.differences.second_variants
-            wanted = np.maximum(wanted, int((_SECOND_IF_WEAK / shares).min()))
+            wanted = np.maximum(wanted, min(_SECOND_IF_WEAK[0], _SECOND_IF_WEAK[1] // request.subjects))
+        wanted = np.minimum(
+            wanted, max(least, int(_SECOND_TIME / (request.cost * self.differences.second_variants)))
+        )
         return (
             np.minimum(np.maximum(np.maximum(wanted, request.fewest) // _BLOCK, 1) * _BLOCK, draws)
             * request.exact

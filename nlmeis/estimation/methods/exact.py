@@ -22,7 +22,11 @@ from .method import Method, Result, Watch
 
 ESTIMATE_TOLERANCE = 0.045  # an estimate's Monte Carlo error, in its standard errors. We promise 5%
 _FIRST_DRAWS, _LEAST_DRAWS = 128, 256  # with derivatives, and for the final value
-_MOST_DRAWS, _MOST_WITH_DERIVATIVES = 2**20, 2**14  # per subject, unless tol asks for more
+_MOST_DRAWS = 2**20  # per subject, unless tol asks for more
+_MOST_WITH_DERIVATIVES, _LONGEST = (
+    (1024, 2**14),
+    1e7,
+)  # per subject: as many as take so many rough nanoseconds
 _TRIAL_DRAWS, _HOPELESS_DRAWS = 4096, 4096  # at most: before the maximum is known, and if no number would do
 _FOR_EACH_CORRELATION = 600  # first draws with derivatives, in the whole study
 _SHARE = 6  # the derivatives get at least one in so many of the draws that the value needs
@@ -55,6 +59,9 @@ class Exact(Method):
         subjects = self.study.subjects
         self.tol = settings.tol or 0.1 * max(subjects / 200, 1.0) ** 0.5
         self._most = MAX_DRAWS if settings.tol else _MOST_DRAWS
+        self._most_with_derivatives = int(
+            np.clip(_LONGEST * subjects / self.study.cost, *_MOST_WITH_DERIVATIVES)
+        )
         self._adapted = Adapted(settings.qmc, 4 if subjects >= 8 else 16)
         self._drawer: Adapted | Chosen = self._adapted
         if settings.proposal is not None or settings.scheme != "N3":
@@ -66,12 +73,12 @@ class Exact(Method):
         self._key = stream(settings.seed, "derivatives")
         # The last step is unchecked. The larger the study, the better its likelihood's quadratic holds.
         size = max(subjects / 30, len(self.study.design.coordinates.free) / 4, 1.0)
-        self._enough = min(0.003 * size, 0.1) if self.study.dim else 1e-7
+        self._enough = settings.slack * min(0.003 * size, 0.1) if self.study.dim else 1e-7
         # A Hessian's noise grows with its size, and a block's is mostly a difference of noisy terms.
         wanted = _FOR_EACH_CORRELATION * len(self.study.design.coordinates.angles) / subjects
         self._first_draws = 2 ** round(log2(np.clip(wanted, _FIRST_DRAWS, _TRIAL_DRAWS)))
         # A gradient's bias does not average out over subjects, and falls with the draws as its variance does.
-        self._allowed = min(ESTIMATE_TOLERANCE**2, 0.05 / subjects**0.5)
+        self._allowed = settings.slack * min(ESTIMATE_TOLERANCE**2, 0.05 / subjects**0.5)
 
     def refined(self, near: Climb, watch: Watch) -> Climb:
         try:
@@ -165,7 +172,7 @@ class Exact(Method):
         reveal it."""
         frozen = self._tried(frozen, self._key)
         need, possible = self._for_value(frozen)
-        most = _MOST_WITH_DERIVATIVES if possible else _HOPELESS_DRAWS // _SHARE
+        most = self._most_with_derivatives if possible else _HOPELESS_DRAWS // _SHARE
         fewest = self._first_draws * (
             1 + self.study.roles.kinks
         )  # only those beside a kink show its curvature
@@ -175,11 +182,11 @@ class Exact(Method):
     def _with_more_draws(self, frozen: Planned, watched: np.ndarray, excess: float) -> Planned:
         need = Need(frozen.gain, watched)
         aim = max(_AIM, excess / _MOST_GROWTH**need.power)
-        need, least = self._needed(frozen, need, aim, _MOST_WITH_DERIVATIVES)
+        need, least = self._needed(frozen, need, aim, self._most_with_derivatives)
         if self._adapts:  # better proposals cost far less than draws with derivatives
             costed = need._replace(rate=_WITH_DERIVATIVES * need.rate)
             frozen = self._adapted_to(frozen, lambda _: costed, _TRIAL_DRAWS, stream(self._key, frozen.steps))
-        frozen = self.likelihood.map(allot, frozen, need, None, _MOST_WITH_DERIVATIVES)[0]
+        frozen = self.likelihood.map(allot, frozen, need, None, self._most_with_derivatives)[0]
         return replace(frozen, steps=0, capped=least > 1)
 
     def planned(self, x: np.ndarray, near: Frozen | None) -> Planned:
