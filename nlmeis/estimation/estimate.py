@@ -1,6 +1,6 @@
 """A fit from start to end, for any method."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -121,6 +121,18 @@ class Problem:
     def loglike(self, result: Result | None = None) -> Evaluation:
         with self.naming_rows():
             return self._tabulated(result or self.method().result(self.x, None))
+
+    def around(self, centre: np.ndarray) -> Callable[[np.ndarray], Evaluation]:
+        """The likelihood at values close to `centre`, whose modes it follows."""
+        method, coordinates = self.method(), self.design.coordinates
+        with self.naming_rows():
+            near = method.result(coordinates.of(centre), None).frozen
+
+        def at(values: np.ndarray) -> Evaluation:
+            with self.naming_rows():
+                return self._tabulated(method.result(coordinates.of(values), near))
+
+        return at
 
     def _tabulated(self, result: Result) -> Evaluation:
         if isinstance(self.likelihood, Nested):

@@ -4,11 +4,8 @@ The estimator's flat directions cannot serve: they include those that the data m
 when an Emax runs off, and such parameters count in AIC and in a test's degrees of freedom.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
-from ..binding.design import Design
 from ..errors import ModelError
 from ..estimation.estimate import Problem
 from ..model.blocks import Parameter
@@ -19,13 +16,12 @@ _UNMOVED = 1e-7  # a change that rounding or a solver could explain
 _COLLINEAR = 1e-3
 
 
-def flat_directions(
-    design: Design, problem: Callable[[np.ndarray], Problem], values: np.ndarray, among: dict[int, Parameter]
-) -> int:
+def flat_directions(problem: Problem, values: np.ndarray, among: dict[int, Parameter]) -> int:
     """Directions among these parameters that move no subject's likelihood. `problem` has no noise.
 
     Where the subjects are too few to tell them apart, no row's distribution may move either.
     """
+    design = problem.design
     few = len(np.unique(design.subject[design.events.scored])) <= len(among) + 1
     cases = [list(distribution.arguments.values()) for distribution in design.spec.distributions]
     width = max(map(len, cases))
@@ -33,9 +29,10 @@ def flat_directions(
     rows = Predictor(design, cases, np.where(design.events.scored, design.events.endpoint, -1))
 
     def found(values: np.ndarray) -> np.ndarray:
-        return np.append(problem(values).loglike().subjects["llf"], rows.typical(values, 1) if few else [])
+        return np.append(loglike(values).subjects["llf"], rows.typical(values, 1) if few else [])
 
     try:
+        loglike = problem.around(values)
         size, slopes = np.abs(found(values)), []
     except ModelError:  # nothing can be shown to be flat
         return 0

@@ -1,7 +1,7 @@
 """What a fit found, labelled by name."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from math import log
 from typing import Any
 
@@ -263,12 +263,13 @@ class Results(Listed):
     def df_model(self) -> int:
         """The rank: the free parameters, less the directions in which the likelihood is flat."""
         among = {k: p for k, p in enumerate(self.spec.parameters) if p.name in self.unidentified}
-        settings = Settings("laplace", **self.settings.reading)
-        problem = partial(Problem, self.spec, self.data, settings=settings, threads=self.threads)
+        if not among:
+            return len(self.spec.free_names)
         # A correlation is idle beside an sd that is estimated at 0, and is a parameter all the same.
         inside = self.params.mask(self.params.index.isin(self.at_bound), self.spec.values()).to_numpy()
-        flat = flat_directions(problem(self.estimate.values).design, problem, inside, among) if among else 0
-        return len(self.spec.free_names) - flat
+        settings = Settings("laplace", **self.settings.reading)
+        problem = Problem(self.spec, self.data, self.estimate.values, settings, self.threads)
+        return len(self.spec.free_names) - flat_directions(problem, inside, among)
 
     @property
     def aic(self) -> float:

@@ -2,11 +2,12 @@
 
 import hard_problems
 import numpy as np
+import pandas as pd
 import problems
 import pytest
 import statsmodels.formula.api as smf
 from estimation.oracles import assert_agrees, error, grid_llf, normal, oral, study, times
-from scipy import special, stats
+from scipy import integrate, special, stats
 
 import nlmeis as nl
 
@@ -208,3 +209,15 @@ def test_a_twin_mode_close_along_a_narrow_ridge_is_found_with_any_seed():
     for seed in range(12):
         found = hard_problems.twins().loglike(rows, values, seed=seed, draws=1024)
         assert abs(found.llf - exact) < 4 * found.llf_se < 0.1
+
+
+def test_precise_data_that_leave_a_thin_curved_ridge():
+    """One sample tells a + b all but exactly. Its density is then that of a sum of two lognormals."""
+    total = nl.lognormal("a", 1, sd=0.6) + nl.lognormal("b", 2, sd=0.6)
+    sums = np.linspace(1.5, 8, 12)
+    data = pd.DataFrame({"ID": range(12), "TIME": 0.0, "DV": sums})
+    found = nl.Model(nl.Normal(total, nl.param("add", 1e-4, lower=0))).loglike(data)
+    a, b = stats.lognorm(0.6), stats.lognorm(0.6, scale=2)
+    exact = sum(np.log(integrate.quad(lambda x, y=y: a.pdf(x) * b.pdf(y - x), 0, y)[0]) for y in sums)
+    assert abs(found.llf - exact) < 4 * found.llf_se < 0.25
+    assert found.subjects["draws"].median() < 4096

@@ -32,7 +32,7 @@ _SEEDS = 6  # new components at heavy draws, in each round
 _PROBES, _PROBE_WIDTH = 16, 1.5  # new components from points of a widened population, while there are few
 _REACH = 3.0  # of the first probes, in sds of the population
 # Their axes, from the loosest, and their starts in conditional sds: a twin mode lies along that, past a dip.
-_DRAWN_OUT = (0, 4.0), (0, 12.0), (1, 0.0)
+_DRAWN_OUT = (0, 0.0), (0, 4.0), (0, 12.0), (1, 0.0)
 _HEAVY = 2.0  # times the mean weight
 _KEPT = 0.7  # of a seed's distance from the origin, along the directions that the data leave free
 
@@ -152,7 +152,7 @@ def _seeds(
 
     if first:  # good weights can hide a long arm, so every unit is drawn out along its loosest axes
         values, vectors = np.linalg.eigh(plan.modes.curvature[batch.units])
-        for axis, sds in _DRAWN_OUT[: 2 if dim == 1 else None]:
+        for axis, sds in _DRAWN_OUT[: -1 if dim == 1 else None]:
             ways, value = vectors[:, None, :, axis] * [[1.0], [-1.0]], values[:, axis, None, None]
             far = np.minimum(_REACH / value + sds / np.sqrt(value), _REACH)
             add(np.ones(count, bool), modes + far * ways, _REACH * ways)

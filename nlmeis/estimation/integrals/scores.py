@@ -21,16 +21,14 @@ from .plan import Plan
 # Second differences get one draw in so many, but no fewer and no more than these in the whole study
 # for each local parameter.
 _SECOND_SHARE, _SECOND_IN_ALL = 16, np.array([48, 512])
-_SECOND_IF_WEAK = (
-    128,
-    10_000,
-)  # for a unit and for the study: along a weak direction, the curvature rests on them
+# For a unit and for the study: along a weak direction, the curvature rests on them.
+_SECOND_IF_WEAK = 128, 10_000
 _SECOND_TIME = 1e9  # rough nanoseconds, beyond which they stay at their fewest
 # Beside a kink, slopes have heavy tails that few draws understate. So what is not linear in them counts more.
 _CAUTION = 20.0
 _SECOND_FOR_A_STEP = 1000  # in the whole study, at most
 _BLOCK = 16  # draws, which a kernel evaluates for the price of one
-_AT_KINKS = 4  # times as many, since only the few draws beside a kink show its curvature
+AT_KINKS = 4  # times as many draws, since only the few draws beside a kink show its curvature
 
 
 class Scores(NamedTuple):
@@ -57,7 +55,7 @@ class Scorer:
     def second_draws(self, draws: np.ndarray | int) -> np.ndarray:
         """How many of a unit's draws get second differences."""
         request, (least, most) = self._request, _SECOND_IN_ALL * max(self.size, 10) // self._request.subjects
-        wanted = np.clip(draws // _SECOND_SHARE, least, most) * (_AT_KINKS if self._cohort.roles.kinks else 1)
+        wanted = np.clip(draws // _SECOND_SHARE, least, most) * (AT_KINKS if self._cohort.roles.kinks else 1)
         if not request.precise:
             wanted = np.minimum(wanted, _SECOND_FOR_A_STEP // request.subjects)
         elif self.differences.weak:

@@ -76,5 +76,6 @@ class Approximation(Method):
         return self._at(self._explored(near.x, near.state), True)
 
     def result(self, x: np.ndarray, near: Frozen | None) -> Result:
-        frozen, results = self.likelihood.map(approximate, self._explored(x, near), self._kind)
+        followed = near and self.likelihood.kept(x, near, near.tolerance, _PRECISION)
+        frozen, results = self.likelihood.map(approximate, followed or self._explored(x, near), self._kind)
         return Result(replace(frozen, sums=total(results)), [])

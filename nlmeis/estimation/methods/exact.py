@@ -13,6 +13,7 @@ from ...sampling.streams import stream
 from ..integrals.adaptation import Trial, adapt
 from ..integrals.allocation import MAX_DRAWS, Need, allot, demand
 from ..integrals.drawing import Adapted, Chosen
+from ..integrals.scores import AT_KINKS
 from ..optimizing.climbing import Climb, Point, climb
 from ..optimizing.quadratic import COLLINEAR
 from ..parallel.workers import total
@@ -23,10 +24,8 @@ from .method import Method, Result, Watch
 ESTIMATE_TOLERANCE = 0.045  # an estimate's Monte Carlo error, in its standard errors. We promise 5%
 _FIRST_DRAWS, _LEAST_DRAWS = 128, 256  # with derivatives, and for the final value
 _MOST_DRAWS = 2**20  # per subject, unless tol asks for more
-_MOST_WITH_DERIVATIVES, _LONGEST = (
-    (1024, 2**14),
-    1e7,
-)  # per subject: as many as take so many rough nanoseconds
+# A subject gets as many draws with derivatives as take so many rough nanoseconds, within these limits.
+_LONGEST, _MOST_WITH_DERIVATIVES = 1e7, (1024, 2**14)
 _TRIAL_DRAWS, _HOPELESS_DRAWS = 4096, 4096  # at most: before the maximum is known, and if no number would do
 _FOR_EACH_CORRELATION = 600  # first draws with derivatives, in the whole study
 _SHARE = 6  # the derivatives get at least one in so many of the draws that the value needs
@@ -173,9 +172,7 @@ class Exact(Method):
         frozen = self._tried(frozen, self._key)
         need, possible = self._for_value(frozen)
         most = self._most_with_derivatives if possible else _HOPELESS_DRAWS // _SHARE
-        fewest = self._first_draws * (
-            1 + self.study.roles.kinks
-        )  # only those beside a kink show its curvature
+        fewest = self._first_draws * (AT_KINKS if self.study.roles.kinks else 1)
         frozen = self.likelihood.map(allot, frozen, need._replace(rate=need.rate / _SHARE), fewest, most)[0]
         return replace(frozen, settled=True, capped=not possible, steps=0)
 

@@ -28,9 +28,8 @@ from ..parallel.workers import Step, Workers, total
 
 OUTDATED = 20.0  # a change in log likelihood after which modes are searched for again
 _FINEST_TOLERANCE = 1e-10  # of the ODE solver
-_CURVATURE_NOISE = (
-    10.0  # the mean square of the draws' gradients has about so many times their mean's relative error
-)
+# The mean square of the draws' gradients has about so many times their mean's relative error.
+_CURVATURE_NOISE = 10.0
 
 
 class OutOfTime(Exception):
@@ -129,10 +128,10 @@ class Likelihood:
         near = Frozen(self.start, ROUGH, plans, np.zeros(0), scales, searched, searched)
         return self.kept(self.start, near, ROUGH / 2)
 
-    def kept(self, x: np.ndarray, near: Frozen, tolerance: float) -> Frozen | None:
+    def kept(self, x: np.ndarray, near: Frozen, tolerance: float, precision: float = NEAR) -> Frozen | None:
         """With the proposals of `near`, unless other modes may have come to matter on the way."""
         with suppress(Undefined):
-            found = self.located(x, near, "keep", tolerance)
+            found = self.located(x, near, "keep", tolerance, precision)
             return found if abs(found.laplace - found.searched) < OUTDATED else None
         return None
 
@@ -194,9 +193,8 @@ class Likelihood:
         )
         spread = np.linalg.inv(outer / np.outer(scale, scale) + 1e-6 * np.eye(len(outer)))
         noisy = np.isin(range(len(outer)), roles.error_sds) & (noise * spread.diagonal() > scale**2)
-        noisy &= (
-            point.gradient**2 < 10 * scale**2
-        )  # far from the maximum the two differ, and noise is no matter
+        # Far from the maximum the two differ, and noise is no matter.
+        noisy &= point.gradient**2 < 10 * scale**2
         if not noisy.any():
             return point
         # In coordinates where the others make up for these, only what is left tells of them.
