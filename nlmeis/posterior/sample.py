@@ -21,6 +21,7 @@ from .target import Target
 
 FEWEST_DRAWS, MOST_DRAWS = 100, 100_000
 _MANY, _PROBE = 30, 64  # parameters, and the draws that try the first proposal for so many
+_PROMISING = 14  # of those are effective if a `POOR` share of many would be: few miss the heavy weights
 _PATIENCE = 5  # pilots, before chains take over from a poor proposal
 _TOL = 0.3  # of -2 log L at an anchor, for 200 subjects. The ODE solver gets a tenth of it
 _MASS_ERROR = 0.1
@@ -92,8 +93,9 @@ def _drawn(target: Target, peaks: SkewedMixture, wanted: int, seed: int, progres
     if not can_chain(target.estimator(peaks.parts[0])):
         return sampler.until(wanted, sampler.adapt(pilot, wanted))
     # Few draws cannot teach a proposal of many parameters, so the first must be nearly right.
-    hopeful = size < _MANY or sampler.run(_PROBE, "probe").ess > POOR * _PROBE
-    if hopeful and (share := sampler.adapt(pilot, wanted, _PATIENCE)) > POOR:
+    few = size < _MANY
+    hopeful = few or sampler.run(_PROBE, "probe").ess > _PROMISING
+    if hopeful and (share := sampler.adapt(pilot, wanted, _PATIENCE if few else 1)) > POOR:
         return sampler.until(wanted, share)
     drawn = by_chains(target, peaks, wanted, seed, progress)
     return drawn._replace(evaluations=drawn.evaluations + sampler.evaluations)
