@@ -18,6 +18,7 @@ from scipy import stats
 
 import nlmeis as nl
 from nlmeis.building.structure import PARAMETERS
+from nlmeis.results.record import faults
 
 QUIET = {"threads": 1, "progress": False}
 DARWIN = Path(__file__).parents[2] / "shared/nonmem/pyDarwin/examples/NONMEM/user/Example1/dataExample1.csv"
@@ -143,22 +144,26 @@ def recovery(studies=100, first=10):
 
     Each prints its line as it ends, so a stopped run goes on with a later `first`.
     """
-    hits = []
+    rows = []
     for seed in range(int(first), int(first) + int(studies)):
         model, words, data = simulated(seed)
         truth = model.fit(data, **QUIET)
         table = data.drop(columns=["RATE"] * ("zero order" in words))
         found, seconds = timed(nl.select_model, table, **QUIET)
         gap, same = found.best.bic - truth.bic, kinetics(found.best) == kinetics(truth)
-        hits.append(gap < 0.1 + 6 * np.hypot(truth.llf_se, found.best.llf_se))
-        print(f"{seed}: {'hit' if hits[-1] else 'MISS'}; {words}; BIC {gap:+.1f}; ", end="")
+        hit = gap < 0.1 + 6 * np.hypot(truth.llf_se, found.best.llf_se)
+        rows.append({"hit": hit, "same": same, "fits": found.fits, "seconds": seconds})
+        words += f" (true model: {faults(truth)})" * bool(faults(truth))
+        print(f"{seed}: {'hit' if hit else 'MISS'}; {words}; BIC {gap:+.1f}; ", end="")
         print(f"{'the same' if same else 'other'} kinetics; {found.fits} fits; {seconds:.1f} s", flush=True)
-        if not (hits[-1] and same):
+        if not hit:
             print(truth.params.round(2).to_dict(), found.best.params.round(2).to_dict(), sep="\n")
             print(
                 found.runs[["parent", "change", "criterion", "accepted", "note"]].to_string(max_colwidth=60)
             )
-    print(f"{sum(hits)} of {len(hits)}")
+    table = pd.DataFrame(rows)
+    print(f"{table['hit'].sum()} of {len(table)}; {table['same'].sum()} have the true kinetics")
+    print(table[["fits", "seconds"]].agg(["min", "median", "mean", "max"]).round(1))
 
 
 def mavoglurant():

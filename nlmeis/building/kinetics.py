@@ -72,8 +72,29 @@ def more_compartments(at: Stand) -> Iterator[Move]:
             yield _counted(at, count, [fast, {q: 0.2 * min(flow, cl), volume: whole}])
 
 
+def _absorption_time(at: Stand) -> float:
+    """The mean; 0 for a bolus."""
+    values = at.values
+    times = {
+        "lag": values["lag"],
+        "mtt": values["mtt"],
+        "ka": 1 / values["ka"],
+        "duration": values["duration"] / 2,
+    }
+    return sum(times.get(name, 0.0) for name in at.structure.parameters)
+
+
+def _bolus(at: Stand) -> Iterator[Move]:
+    """An absorption that no sample sees may only have made up for kinetics that have changed since."""
+    new = _rebuilt(at, absorption="intravenous", lag=False, transits=0)
+    tried = any(run.trial.key.kinetics == new.kinetics for run in at.search.runs)
+    if "intravenous" in at.space.absorption and not tried and _absorption_time(at) < at.guesses.first_sample:
+        yield Move("intravenous", new, warm=False)
+
+
 def absorptions(at: Stand) -> Iterator[Move]:
-    """Another order, or a lag. Once concentrations have been seen to rise, no bolus is tried again."""
+    """Another order, a lag, or none at all."""
+    yield from _bolus(at)
     old, names = at.structure, [name for name in at.space.absorption if can_lag(name)]
     delayed = old.lag or (old.transits > 0 and True in at.space.lag)
     offered = [
@@ -113,13 +134,7 @@ def _absorbed(at: Stand, absorption: str, lag: bool, transits: int) -> Move:
     new = _rebuilt(at, renamed, absorption=absorption, lag=lag, transits=transits)
     if old.absorption == absorption:
         return Move(new.absorption_text, new, [{}], old.lag == lag)
-    times = {
-        "lag": values["lag"],
-        "mtt": values["mtt"],
-        "ka": 1 / values["ka"],
-        "duration": values["duration"] / 2,
-    }
-    total = sum(times.get(name, 0.0) for name in old.parameters) or times["ka"]
+    total = _absorption_time(at) or 1 / values["ka"]
     delay = min(values["lag"] * 1.2 if old.lag or lag else total / 2, 0.8 * total)
     delay *= lag or absorption == "transit"
     start = {
@@ -154,15 +169,19 @@ def saturable_elimination(at: Stand, least: float = 0.5) -> Iterator[Move]:
     except (DataError, ModelError):  # the fit will fail too, and the record will say why
         yield move
         return
-    if score.step[0] > 0 and score.statistic > least * at.penalty:
-        km = max(high / score.step[0], low)
-        yield move._replace(starts=[{"km": km, "vmax": at.values["cl"] * (km + median)}])
+    cl, v, ka = (at.values[name] for name in ("cl", "v", "ka"))
+    # In a flip-flop, absorption shapes the tail, which reverses the score. The twin is then the start.
+    flipped = score.step[0] < 0 and "ka" in old.parameters and ka < cl / v
+    if (score.step[0] > 0 or flipped) and score.statistic > least * at.penalty:
+        km, twin = max(high / abs(score.step[0]), low), {"ka": cl / v, "v": cl / ka} if flipped else {}
+        yield move._replace(starts=[{"km": km, "vmax": cl * (km + median)} | twin])
 
 
 def simplified(at: Stand) -> Iterator[Move]:
     """Of a model that is not identified: without the parts that it has no use for."""
     yield from linear_elimination(at)
     yield from fewer_compartments(at, 0.2)
+    yield from _bolus(at)
     if {"add", "prop"}.intersection(at.fit.unidentified):
         yield from simpler_errors(at, 0.2)
     if at.structure.lag and False in at.space.lag and at.is_weak("lag", 0.2):

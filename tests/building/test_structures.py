@@ -83,6 +83,18 @@ def test_saturation_is_scored_and_then_fitted():
     assert best.params["km"] == pytest.approx(3, abs=4 * best.bse["km"])
 
 
+@pytest.mark.long
+def test_a_slow_absorption_that_only_made_up_for_saturation_gives_way_to_a_bolus():
+    central = nl.states("central")
+    cp = central / nl.lognormal("v", 30, 0.15)
+    loss = nl.parts.michaelis_menten(cp, nl.lognormal("vmax", 15), 1)
+    options = {"elimination": None, "absorption": ["intravenous", "first order"], "lag": False}
+    found = nl.select_model(study(cp, odes={central: -loss}), **SIMPLE | options, **QUIET)
+    assert "first order" in found.runs["change"][found.runs["accepted"]].iloc[0]
+    assert found.best.model.states == ("central",)
+    assert found.best.params["km"] == pytest.approx(1, abs=4 * found.best.bse["km"])
+
+
 @pytest.mark.parametrize(("absorption", "transits", "lag"), [("first order", 0, True), ("erlang", 1, False)])
 def test_the_equations_agree_with_the_closed_form(absorption, transits, lag):
     values = {"cl": 4, "v": 10, "q": 8, "vp": 30, "ka": 2, "mtt": 0.5, "lag": 0.3, "prop": 0.1}
