@@ -139,10 +139,11 @@ def kinetics(fit):
     return {name for name in fit.params.index if name in PARAMETERS}, len(fit.model.states)
 
 
-def recovery(studies=100, first=10):
+def recovery(studies=100, first=100):
     """A study counts if the selection's criterion is at most the true model's, within Monte Carlo error.
 
-    Each prints its line as it ends, so a stopped run goes on with a later `first`.
+    The search was tuned on the seeds below 100. Each study prints its line as it ends, so a stopped run goes
+    on with a later `first`.
     """
     rows = []
     for seed in range(int(first), int(first) + int(studies)):

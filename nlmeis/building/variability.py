@@ -22,10 +22,13 @@ def pruned(at: Stand, kept: frozenset[str]) -> Iterator[Move]:
     idle = at.penalty / 2
     effects = {name for name in old.effects - kept if at.worth(f"sd_{name}") < idle}
     occasions = {name for name in old.occasions if at.worth(f"sd_{name}_{column}") < idle}
-    new = old.changed(effects=old.effects - effects, occasions=old.occasions - occasions)
-    names = [*ordered(effects), *(f"{name} by occasion" for name in ordered(occasions))]
-    if names:
-        yield Move(f"no effect on {', '.join(names)}", new)
+    # Effects that share a ridge all lack a standard error, though the data may need one: the largest.
+    ridge = [name for name in ordered(effects) if f"sd_{name}" in at.fit.unidentified]
+    spared = [{max(ridge, key=lambda name: at.values[f"sd_{name}"])}] if len(ridge) > 1 else []
+    for gone in (effects - own for own in [set(), *spared]):
+        new = old.changed(effects=old.effects - gone, occasions=old.occasions - occasions)
+        if names := [*ordered(gone), *(f"{name} by occasion" for name in ordered(occasions))]:
+            yield Move(f"no effect on {', '.join(names)}", new)
 
 
 def weak_parts(at: Stand) -> Iterator[Move]:

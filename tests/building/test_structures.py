@@ -7,6 +7,7 @@ import pytest
 import nlmeis as nl
 from nlmeis.building.ranking import Ranked
 from nlmeis.building.structure import Structure
+from nlmeis.building.variability import pruned
 from nlmeis.cli import main
 from nlmeis.estimation.settings import Settings
 
@@ -107,6 +108,19 @@ def test_the_equations_agree_with_the_closed_form(absorption, transits, lag):
         for model in (nl.Model.of(solved), nl.Model(nl.Normal(closed, 1)))
     )
     np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-9)
+
+
+def test_of_the_effects_on_a_ridge_the_largest_may_stay():
+    effects = frozenset(["cl", "v", "ka"])
+    at = SimpleNamespace(
+        structure=Structure("first order", False, 2, "linear", "additive", effects=effects),
+        space=SimpleNamespace(occasion=None),
+        fit=SimpleNamespace(unidentified=["v", "ka", "sd_v", "sd_ka"]),
+        values={"sd_cl": 0.3, "sd_v": 0.5, "sd_ka": 0.2},
+        worth=lambda sd: 100.0 * (sd == "sd_cl"),
+        penalty=6.0,
+    )
+    assert [move.structure.effects for move in pruned(at, frozenset())] == [{"cl"}, {"cl", "v"}]
 
 
 def test_a_ranking_fit_is_precise_unless_it_is_beaten():
