@@ -104,7 +104,8 @@ class Individuals:
         for cohort in self._anchor.cohorts:
             shifts = origins(cohort, np.vstack([centre, moved]), {})[0][..., -cohort.dim :]
             slopes, whiten = shifts[1:] - shifts[0], _inverses(_factors(cohort, x))
-            total += np.einsum("jua,kub,pab->pjk", slopes, slopes, whiten.mT @ whiten, optimize=True)
+            products = np.tensordot(slopes, slopes, (1, 1))  # summed over the subjects first
+            total += np.tensordot(whiten.mT @ whiten, products, ((1, 2), (1, 3)))
         return total
 
 

@@ -25,8 +25,7 @@ _MOST_STEPS = 25
 def modes(problem: Problem, space: Space) -> tuple[SkewedMixture, Point, list[str]]:
     """A normal at each mode with its Laplace mass, the highest mode, and doubts that all were found."""
     assert problem.likelihood.penalty is not None
-    for factor in space.factors():
-        problem.likelihood.penalty.add(factor)
+    problem.likelihood.penalty.add(space.factor)
     rough, first = Rough(replace(problem.likelihood, start=problem.inside())).started()
     warm = not len(problem.study.roles.kinked)  # the twins are among the starts below, and other lags are not
     found = [_polished(rough, Search(rough, lambda _: None).run(first, warm).climb.point)]

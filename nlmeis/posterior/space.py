@@ -1,13 +1,13 @@
 """The coordinates in which parameters are sampled. They have no bounds, and any point of them is valid."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from ..binding.coordinates import Coordinates
 from ..estimation.estimate import Problem
-from ..priors.penalty import Factor
+from ..priors.prior import Factor
 from ..priors.unbounded import Unbounded
 from ..sampling.skewed import SkewedT
 
@@ -56,19 +56,10 @@ class Space:
         partial, slopes = self.coordinates.partial_correlations(values)
         return self._scale.log_slopes(partial[..., self.places]) + slopes[..., self.places]
 
-    def factors(self) -> list[Factor]:
-        """That sum, as terms of an objective."""
-        angles, bounded = (
-            np.isin(self.places, self._angles),
-            np.isfinite([self._scale.lower, self._scale.upper]),
-        )
-        found = [Factor(self._angles, lambda v: self.log_slopes(v)[..., angles].sum(axis=-1))] * bool(
-            angles.any()
-        )
-        for j in np.flatnonzero(bounded.any(axis=0) & ~angles):
-            scale = Unbounded(self._scale.lower[j], self._scale.upper[j])
-            found.append(Factor(self.places[j, None], partial(_log_slope, scale, self.places[j])))
-        return found
+    @property
+    def factor(self) -> Factor:
+        """That sum, as terms of a log density."""
+        return Factor(self.places, self.log_slopes, True)
 
     def normal(self, values: np.ndarray, cov: np.ndarray) -> SkewedT:
         """What a normal around `values`, with the covariance `cov`, is here to first order."""
@@ -84,7 +75,3 @@ class Space:
         )
         cut = np.where(bounded, np.minimum(_WIDEST / np.sqrt(cov.diagonal()), 1.0), 1.0)
         return SkewedT.plain(self.of(values), cov * np.outer(cut, cut))
-
-
-def _log_slope(scale: Unbounded, place: int, values: np.ndarray) -> np.ndarray:
-    return scale.log_slopes(values[..., place])

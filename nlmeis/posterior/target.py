@@ -10,6 +10,7 @@ from ..binding.cohort import Undefined
 from ..estimation.estimate import Problem
 from ..estimation.methods.likelihood import Frozen
 from ..estimation.parallel.cluster import gathered
+from ..priors.prior import total
 from ..sampling.skewed import SkewedT
 from ..sampling.streams import stream
 from .likelihoods import Estimator, OneByOne, anchored
@@ -45,6 +46,7 @@ class Target:
     ) -> None:
         """The first anchor is at the mean of `first`, and `near` is a plan for a point close to that."""
         self.problem, self.space, self._threads, self._client = problem, space, threads, client
+        self._factors = [*problem.settings.prior.factors(problem.design.spec), space.factor]
         self._near, self._least = near, _LEAST_DRAWS
         self._anchors = [(first.mean, anchored(problem, space, first, near))]
         cohorts = problem.study.cohorts
@@ -75,9 +77,7 @@ class Target:
 
     def log_prior(self, x: np.ndarray) -> np.ndarray:
         """As a density of the points whose coordinates these are."""
-        values, spec = self.space.coordinates.values(x), self.problem.design.spec
-        found = self.problem.settings.prior.log_density(spec, values)
-        found += self.space.log_slopes(values).sum(axis=1)
+        found = total(self._factors, self.space.coordinates.values(x))
         return np.where(np.isfinite(found), found, -np.inf)
 
     def __call__(

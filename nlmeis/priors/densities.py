@@ -1,6 +1,5 @@
 """The densities that a prior is made of. Each is of values (..., parameters), and holds numbers alone."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import isqrt, log, pi
@@ -63,14 +62,6 @@ class Marginal:
 
     def logpdf(self, x: np.ndarray) -> np.ndarray:
         return self.call("logpdf", x[..., 0])
-
-    @staticmethod
-    def logpdfs(densities: Sequence["Marginal"], x: np.ndarray) -> np.ndarray:
-        """Of some of one family, each at its own of x (..., densities). SciPy's time goes to its calls."""
-        from scipy import stats
-
-        arguments = np.transpose([own.arguments for own in densities])
-        return getattr(stats, densities[0].family).logpdf(x, *arguments)
 
     def mass(self, lower: float, upper: float) -> float:
         if lower <= self.support[0] and self.support[1] <= upper:

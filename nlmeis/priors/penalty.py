@@ -1,8 +1,5 @@
 """A prior as a term of a fit's objective: its value, and its derivatives in a chart's coordinates."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
-
 import numpy as np
 
 from ..binding.chart import Chart
@@ -10,14 +7,9 @@ from ..binding.coordinates import Coordinates
 from ..model.specification import Specification
 from ..sampling.modes import directions, hessian_from
 from .densities import Marginal
-from .prior import Prior
+from .prior import Factor, Prior, total
 
 _STEP = 1e-3  # of differences, in a density's width or the way to a bound
-
-
-class Factor(NamedTuple):
-    places: np.ndarray  # of the parameters that it reads
-    log_density: Callable[[np.ndarray], np.ndarray]  # of the values (..., all parameters)
 
 
 class Penalty:
@@ -29,20 +21,29 @@ class Penalty:
             coordinates.sd_places[coordinates.pairs[:, :2]], coordinates.pairs[:, 2]
         )
         self._groups: list[tuple[np.ndarray, list[Factor]]] = []
+        self._separate: list[Factor] = []  # whose coordinates can all be differenced at once
         bounds = np.array([(p.lower, p.upper) for p in prior.confined(spec)]).reshape(-1, 2).T
         kinked = np.zeros(len(spec.names), bool)  # the mirror image of a density that falls from 0 has a peak
         for places, own in prior.placed(spec):
             self._widths[places] = getattr(own, "widths", np.inf)
-            self.add(Factor(places, lambda values, own=own, places=places: own.logpdf(values[..., places])))  # type: ignore[misc]
             if isinstance(own, Marginal) and places[0] in coordinates.sd_places:
                 first, second = own.logpdf(np.array([[0.0], 1e-5 * own.widths]))
                 kinked[places] = second < first - 1e-8
         coordinates.confine(bounds[0], bounds[1], kinked)
+        for factor in prior.factors(spec):
+            self.add(factor)
 
     def add(self, factor: Factor) -> None:
         """Factors that share a coordinate are differenced together."""
+        tied = np.isin(factor.places, self._correlated)
+        if factor.separate:
+            if not tied.all():
+                self._separate.append(_part(factor, ~tied))
+            if not tied.any():
+                return
+            factor = _part(factor, tied)
         places, factors = factor.places, [factor]
-        if np.isin(places, self._correlated).any():
+        if tied.any():
             places = np.union1d(places, self._correlated)
         own, kept = set(places.tolist()), []
         for other, members in self._groups:
@@ -53,9 +54,9 @@ class Penalty:
         self._groups = [*kept, (np.intersect1d(places, self._coordinates.free), factors)]
 
     def value(self, x: np.ndarray) -> float:
-        values = self._coordinates.values(x)
-        total = float(sum(_sum(factors, values) for _, factors in self._groups))
-        return total if total < np.inf else -np.inf
+        factors = [*self._separate, *(own for _, members in self._groups for own in members)]
+        found = float(total(factors, self._coordinates.values(x)))
+        return found if found < np.inf else -np.inf
 
     def expansion(self, chart: Chart) -> tuple[float, np.ndarray, np.ndarray]:
         """The value, gradient and Hessian."""
@@ -66,30 +67,30 @@ class Penalty:
         steps = np.where(steps < np.inf, steps, _STEP * chart.size)
         value, gradient, hessian = 0.0, np.zeros(size), np.zeros((size, size))
         centre = self._coordinates.values(chart.x)
+        for places, terms, _ in self._separate:
+            moves = np.isin(places, free)
+            own, values = np.searchsorted(free, places[moves]), np.array([centre] * 3)
+            values[:, places[moves]] += np.outer([0, 1, -1], steps[own])
+            found = terms(values)
+            here, up, down = found[:, moves]
+            value += found[0].sum()
+            gradient[own] += (up - down) / (2 * steps[own])
+            hessian[own, own] += (up + down - 2 * here) / steps[own] ** 2
         for places, factors in self._groups:
             own, count = np.searchsorted(free, places), len(places)
-            if count == 1 and places[0] not in self._correlated:  # the usual case, in few calls
-                values, (j,) = np.array([centre] * 3), own
-                values[:, places[0]] += 0.0, steps[j], -steps[j]
-                here, up, down = _sum(factors, values)
-                value, gradient[j], hessian[j, j] = (
-                    value + here,
-                    (up - down) / (2 * steps[j]),
-                    (up + down - 2 * here) / steps[j] ** 2,
-                )
-                continue
             along = directions(count) * steps[own]
             moves = np.zeros((1 + 2 * len(along), size))
             moves[1:, own] = np.vstack([along, -along])
-            found = _sum(factors, chart.values(moves))
+            found = total(factors, chart.values(moves))
             up, down = (found[1:] - found[0]).reshape(2, -1)
-            value, gradient[own] = value + found[0], (up - down)[:count] / (2 * steps[own])
-            hessian[own[:, None], own] = hessian_from(up + down, count) / np.outer(steps[own], steps[own])
+            value += found[0]
+            gradient[own] += (up - down)[:count] / (2 * steps[own])
+            hessian[own[:, None], own] += hessian_from(up + down, count) / np.outer(steps[own], steps[own])
         return value, gradient, hessian
 
 
-def _sum(factors: Sequence[Factor], values: np.ndarray) -> np.ndarray:
-    return sum((factor.log_density(values) for factor in factors), np.zeros(values.shape[:-1]))
+def _part(factor: Factor, kept: np.ndarray) -> Factor:
+    return Factor(factor.places[kept], lambda values: factor.terms(values)[..., kept], True)
 
 
 def positive_part(matrix: np.ndarray) -> np.ndarray:

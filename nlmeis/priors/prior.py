@@ -1,8 +1,10 @@
 """A prior: independent densities, each of some parameters by name."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +16,14 @@ from .densities import LKJ, Density, InverseWishart, JointNormal, Marginal, as_t
 
 # A stored prior names its kinds so, whatever the classes come to be called.
 _KINDS: dict[str, Any] = {"scipy": Marginal, "normal": JointNormal, "lkj": LKJ, "wishart": InverseWishart}
+
+
+class Factor(NamedTuple):
+    """Terms of a log density: one for all of its parameters, or a separate one for each."""
+
+    places: np.ndarray  # of the parameters that it reads
+    terms: Callable[[np.ndarray], np.ndarray]  # from the values (..., all parameters) to (..., terms)
+    separate: bool
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,7 +43,16 @@ class Prior(Listed):
     (True, False)
     """
 
-    _unlisted = ("terms", "placed", "log_density", "confined", "admitted", "to_plain", "from_plain")
+    _unlisted = (
+        "terms",
+        "placed",
+        "factors",
+        "log_density",
+        "confined",
+        "admitted",
+        "to_plain",
+        "from_plain",
+    )
 
     terms: tuple[tuple[tuple[str, ...], Density], ...] = ()
 
@@ -46,19 +65,24 @@ class Prior(Listed):
         found = [(np.array([spec.position(name) for name in names]), own) for names, own in self.terms]
         return [(places, own) for places, own in found if not all(spec.parameters[k].fixed for k in places)]
 
+    def factors(self, spec: Specification) -> list[Factor]:
+        """The bounds that cut a density off do not rescale it. SciPy's time goes to its calls, so each of
+        its families is one factor."""
+        found, families = [], defaultdict(list)
+        for places, own in self.placed(spec):
+            if isinstance(own, Marginal):
+                families[own.family].append((places[0], own))
+            else:
+                found.append(Factor(places, partial(_joint, own, places), False))
+        for members in families.values():
+            places = np.array([place for place, _ in members])
+            arguments = np.transpose([own.arguments for _, own in members])
+            found.append(Factor(places, partial(_family, members[0][1].family, arguments, places), True))
+        return found
+
     def log_density(self, spec: Specification, values: np.ndarray) -> np.ndarray:
-        """At `values` (..., all parameters). The bounds that cut a density off do not rescale it."""
-        total, families = np.zeros(values.shape[:-1]), defaultdict(list)
-        with np.errstate(all="ignore"):
-            for places, own in self.placed(spec):
-                if isinstance(own, Marginal):
-                    families[own.family].append((places[0], own))
-                else:
-                    total += own.logpdf(values[..., places])
-            for members in families.values():
-                places, densities = zip(*members, strict=True)
-                total += Marginal.logpdfs(densities, values[..., places]).sum(axis=-1)
-        return np.where(np.isnan(total), -np.inf, total)
+        found = total(self.factors(spec), values)
+        return np.where(np.isnan(found), -np.inf, found)
 
     def confined(self, spec: Specification) -> list[Parameter]:
         """The parameters, with their bounds drawn in to where the prior is positive."""
@@ -114,3 +138,20 @@ class Prior(Listed):
             return ", ".join(names if len(names) <= 12 else [*names[:2], "...", names[-1]])
 
         return "\n".join(f"{listed(names)} ~ {own}" for names, own in self.terms)
+
+
+def total(factors: list[Factor], values: np.ndarray) -> np.ndarray:
+    """The log density at `values` (..., all parameters)."""
+    with np.errstate(all="ignore"):
+        return sum((own.terms(values).sum(axis=-1) for own in factors), np.zeros(values.shape[:-1]))
+
+
+def _joint(density: Density, places: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return density.logpdf(values[..., places])[..., None]
+
+
+def _family(name: str, arguments: np.ndarray, places: np.ndarray, values: np.ndarray) -> np.ndarray:
+    from scipy import stats
+
+    with np.errstate(all="ignore"):
+        return getattr(stats, name).logpdf(values[..., places], *arguments)
