@@ -244,6 +244,38 @@ def gibbs(x, y, chains=200, sweeps=1200):
     return pd.DataFrame(np.vstack(found[sweeps // 4 :]), columns=names)
 
 
+def block_evidence(x, y, draws, batches=40):
+    """`large_block`'s log evidence and its error, from the closed-form likelihood and a t around `draws`.
+
+    The coordinates are the log of the error's variance, and a Cholesky factor with a logged diagonal.
+    """
+    lower, diagonal, (subjects, rows) = (..., *np.tril_indices(9)), (..., range(9), range(9)), y.shape
+    values, (first, second) = draws.to_numpy(), np.tril_indices(9, -1)
+    cov = np.tile(np.eye(9), (len(values), 1, 1))
+    cov[:, first, second] = cov[:, second, first] = values[:, 19:]
+    root = values[:, 10:19, None] * np.linalg.cholesky(cov)
+    root[diagonal] = np.log(root[diagonal])
+    u = np.column_stack([2 * np.log(values[:, 9]), root[lower]])
+    proposal, found = stats.multivariate_t(u.mean(axis=0), np.cov(u.T), 30, seed=2), []
+
+    def normal(cov, count, squares):
+        log_determinant = np.linalg.slogdet(2 * np.pi * cov)[1]
+        return -0.5 * (count * log_determinant + (np.linalg.inv(cov) * squares).sum(axis=(1, 2)))
+
+    for _ in range(batches):
+        u, root = proposal.rvs(2000), np.zeros((2000, 9, 9))
+        root[lower], variance = u[:, 1:], np.exp(u[:, 0])
+        log_jacobian = u[:, 0] + 9 * np.log(2) + root[diagonal] @ np.arange(10, 1, -1)
+        root[diagonal] = np.exp(root[diagonal])
+        log_prior = stats.invwishart.logpdf((root @ root.mT).T, 11, 0.2 * np.eye(9))
+        log_prior += stats.invgamma.logpdf(variance, 2, scale=0.04) + log_jacobian
+        cov, mean = x @ root @ root.mT @ x.T + variance[:, None, None] * np.eye(rows), y.mean(axis=0)
+        llf = normal(cov, subjects - 1, (y - mean).T @ (y - mean))
+        llf += normal(cov + subjects * x @ x.T, 1, subjects * np.outer(mean, mean))  # over the means' prior
+        found.append(special.logsumexp(llf + log_prior - proposal.logpdf(u), b=1 / len(u)))
+    return special.logsumexp(found, b=1 / batches), stats.sem(special.softmax(found)) * batches
+
+
 def block(seeds=8):
     model, data, prior, arrays = large_block()
     exact, start = gibbs(*arrays), time.process_time()
@@ -253,12 +285,14 @@ def block(seeds=8):
     values, errors = np.array([(own.log_evidence, own.log_evidence_se) for own in found]).T
     print(
         f"{sum(own.reliable for own in found)} of {seeds} reliable, "
+        f"{sum('Markov chains' in own.summary() for own in found)} by chains, "
         f"{(time.process_time() - start) / seeds:.0f} CPU s each\n"
         f"means from Gibbs's, in errors: root mean square {(misses**2).mean(axis=None) ** 0.5:.2f}, "
         f"largest {misses.abs().max(axis=None):.1f}\n"
         f"sds {ratios.min():.3f} to {ratios.max():.3f} of Gibbs's\n"
         f"log evidence {values.round(2)}, with errors {errors.round(2)}"
     )
+    print("by the closed form {:.3f}, with the error {:.3f}".format(*block_evidence(*arrays, exact)))
 
 
 def nuts():

@@ -15,6 +15,8 @@ from ..estimation.integrals.plan import with_prior
 from ..sampling.streams import branch, uniforms
 from ..sampling.tmixture import TMixtures
 
+_LANES = 64  # small matrices side by side, along a last axis, so that their arithmetic is in vectors
+
 
 class Carrier(NamedTuple):
     """For some units and points. The first three fields are each unit's, in the old z."""
@@ -80,44 +82,60 @@ def in_all(draws: int) -> int:
     return draws + -(-draws // 8)
 
 
-@numba.njit(error_model="numpy")
+@numba.njit(error_model="numpy", fastmath={"contract"}, inline="always")
+def _dot(left: np.ndarray, a: int, right: np.ndarray, b: int, count: int, total: np.ndarray) -> None:
+    """Of the first `count` entries of two rows."""
+    for i in range(len(total)):
+        total[i] = 0.0
+    for k in range(count):
+        for i in range(len(total)):
+            total[i] += left[a, k, i] * right[b, k, i]
+
+
+@numba.njit(error_model="numpy", fastmath={"contract"})
 def _product(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+    """`left` times the transpose of `right`."""
     for a in range(len(out)):
         for b in range(len(out)):
-            total = 0.0
+            for i in range(out.shape[2]):
+                out[a, b, i] = 0.0
             for k in range(len(out)):
-                total += left[a, k] * right[k, b]
-            out[a, b] = total
+                for i in range(out.shape[2]):
+                    out[a, b, i] += left[a, k, i] * right[b, k, i]
 
 
-@numba.njit(error_model="numpy")
-def _inverse_root(matrix: np.ndarray, out: np.ndarray) -> float:
-    """The inverse of the Cholesky factor of I + `matrix`, and the log of its determinant."""
-    log_determinant = 0.0
+@numba.njit(error_model="numpy", fastmath={"contract"})
+def _inverse_root(matrix: np.ndarray, out: np.ndarray, total: np.ndarray) -> None:
+    """`matrix` becomes the Cholesky factor of I + `matrix`, and `out` the transpose of its inverse."""
+    out[:] = 0.0
     for a in range(len(out)):
+        for b in range(a):
+            _dot(matrix, a, matrix, b, b, total)
+            for i in range(len(total)):
+                matrix[a, b, i] = (matrix[a, b, i] - total[i]) / matrix[b, b, i]
+        _dot(matrix, a, matrix, a, a, total)
+        for i in range(len(total)):
+            matrix[a, a, i] = np.sqrt(max(matrix[a, a, i] + 1 - total[i], 1.0))
         for b in range(a + 1):
-            total = matrix[a, b] + (a == b)
-            for k in range(b):
-                total -= matrix[a, k] * matrix[b, k]
-            matrix[a, b] = total / matrix[b, b] if b < a else np.sqrt(max(total, 1.0))
-        for b in range(len(out)):
-            total = 1.0 * (a == b)
-            for k in range(b, a):
-                total -= matrix[a, k] * out[k, b]
-            out[a, b] = total / matrix[a, a]
-        log_determinant -= np.log(matrix[a, a])
-    return log_determinant
+            _dot(matrix, a, out, b, a, total)
+            for i in range(len(total)):
+                out[b, a, i] = ((a == b) - total[i]) / matrix[a, a, i]
 
 
-@numba.njit(error_model="numpy")
-def _orthonormalize(rows: np.ndarray) -> None:
+@numba.njit(error_model="numpy", fastmath={"contract"})
+def _orthonormalize(rows: np.ndarray, total: np.ndarray) -> None:
     for a in range(len(rows)):
-        for b in range(a + 1):
-            total = 0.0
+        for b in range(a):
+            _dot(rows, a, rows, b, len(rows), total)
             for k in range(len(rows)):
-                total += rows[a, k] * rows[b, k]
-            for k in range(len(rows)):
-                rows[a, k] = rows[a, k] - total * rows[b, k] if b < a else rows[a, k] / np.sqrt(total)
+                for i in range(len(total)):
+                    rows[a, k, i] -= total[i] * rows[b, k, i]
+        _dot(rows, a, rows, a, len(rows), total)
+        for i in range(len(total)):
+            total[i] = 1 / np.sqrt(total[i])
+        for k in range(len(rows)):
+            for i in range(len(total)):
+                rows[a, k, i] *= total[i]
 
 
 @jit(error_model="numpy")
@@ -140,44 +158,60 @@ def _affine_maps(
     `root` is the Cholesky factor of I + `stiffness`, and `pull` is a slope in the new z. The draws in `z`
     beyond the anchor's `own` are new z, and are replaced by what the map carries there.
     """
-    dim = root.shape[1]
-    held, first, second, after = np.empty((4, dim, dim))
-    back, turned = np.empty((2, dim))
-    for p in range(len(stretch)):
-        for u in range(len(root)):
-            _product(stretch[p].T, stiffness[u], held)
+    dim, pairs = root.shape[1], len(stretch) * len(root)
+    lanes = max(min(_LANES, pairs), 1)
+    work, (back, turned), total = np.empty((10, dim, dim, lanes)), np.empty((2, dim)), np.empty(lanes)
+    wide, firm, before, undone, flipped = work[0], work[1], work[2], work[3], work[4]
+    held, first, second, new_root, after = work[5], work[6], work[7], work[8], work[9]
+    for start in range(0, pairs, lanes):
+        for i in range(lanes):
+            p, u = divmod(min(start + i, pairs - 1), len(root))
             for a in range(dim):
                 for b in range(dim):
-                    held[a, b] *= firmness[p]
-            _product(held, stretch[p], first)
-            log_determinants[p, u] = _inverse_root(first, after)
-            _product(after.T, after, first)
+                    wide[a, b, i], firm[a, b, i] = stretch[p, b, a], firmness[p] * stiffness[u, b, a]
+                    before[a, b, i], undone[a, b, i] = root[u, a, b], inverse_root[u, a, b]
+        _product(wide, firm, held)
+        _product(held, wide, new_root)
+        _inverse_root(new_root, after, total)
+        # Of the maps between the two normal approximations, one that is near to the rule.
+        for a in range(dim):
+            for i in range(lanes):
+                held[a, a, i] += 1
+            for b in range(dim):
+                for i in range(lanes):
+                    flipped[a, b, i] = after[b, a, i]
+        _product(undone, held, first)
+        _product(flipped, first, second)
+        _orthonormalize(second, total)
+        _product(before, second, first)
+        _product(after, first, held)
+        for i in range(min(lanes, pairs - start)):
+            p, u = divmod(start + i, len(root))
+            log_determinants[p, u] = 0.0
             for a in range(dim):
-                centres[p, u, a] = 0.0
+                log_determinants[p, u] += np.log(root[u, a, a] / new_root[a, a, i])
+                back[a] = 0.0
+                for b in range(a + 1):
+                    back[a] += after[b, a, i] * pull[p, u, b]
+            for a in range(dim):
+                centre = 0.0
                 for b in range(dim):
-                    centres[p, u, a] += first[a, b] * pull[p, u, b]
-                    held[a, b] += a == b
-                log_determinants[p, u] += np.log(root[u, a, a])
-            # Of the maps between the two normal approximations, one that is near to the rule.
-            _product(held, inverse_root[u].T, first)
-            _product(after, first, second)
-            _orthonormalize(second)
-            _product(after.T, second, first)
-            _product(first, root[u].T, matrices[p, u])
-            for i in range(own, z.shape[3]):
-                for a in range(dim - 1, -1, -1):
-                    back[a] = z[u, a, p, i] - centres[p, u, a]
-                    for b in range(a + 1, dim):
-                        back[a] -= after[b, a] * back[b]
-                    back[a] /= after[a, a]
+                    centre += after[a, b, i] * back[b]
+                    matrices[p, u, a, b] = held[a, b, i]
+                centres[p, u, a] = centre
+            for j in range(own, z.shape[3]):
+                for a in range(dim):
+                    back[a] = 0.0
+                    for b in range(a, dim):
+                        back[a] += new_root[b, a, i] * (z[u, b, p, j] - centres[p, u, b])
                 for a in range(dim):
                     turned[a] = 0.0
                     for b in range(dim):
-                        turned[a] += second[b, a] * back[b]
+                        turned[a] += second[b, a, i] * back[b]
                 for a in range(dim):
-                    z[u, a, p, i] = modes[u, a]
+                    z[u, a, p, j] = modes[u, a]
                     for b in range(a, dim):
-                        z[u, a, p, i] += inverse_root[u, b, a] * turned[b]
+                        z[u, a, p, j] += inverse_root[u, b, a] * turned[b]
 
 
 @jit(fastmath={"contract"})

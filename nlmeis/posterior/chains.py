@@ -12,12 +12,12 @@ import numpy as np
 from tqdm import trange
 
 from ..errors import ModelError
-from ..sampling.skewed import SkewedMixture
+from ..sampling.skewed import SkewedMixture, SkewedT
 from .individuals import Effects, Individuals
 from .target import NO_LIKELIHOOD, Target
 
 _ACCEPTED, _LONGEST = 0.27, 3.0  # the share of each kind of step that its length aims at, and a limit
-_STEPS = {"shifts": 6, "sds": 8, "correlations": 12}  # in a sweep, while the individuals stay
+_STEPS = {"shifts": 3, "sds": 4, "correlations": 6}  # in a sweep, while the individuals stay
 _WARM_UP = (10, 15, 22, 33, 50, 75, 110, 165, 250)  # sweeps, after each of which the base is fitted again
 _MIXED = 1.5  # the fewest effective draws of a chain, in the round that ends the warm-up
 _DRIFT = 4.5  # standard errors
@@ -40,8 +40,9 @@ class Chains:
         self._individuals = self._anchored(False)
         self._effects = self._fresh(self._u)
         self._warm_up()
+        self._far_end = self.base  # of the bridge. One that was fitted to its draws would bias it
         self.points = np.empty((0, count, dim))  # after each sweep
-        # The log of the target over the base, now and then: at those points, and at draws of the base.
+        # The log of the target over the far end, now and then: at those points, and at its own draws.
         self.log_ratios, self.base_ratios = np.empty((2, 0, count))
 
     def _anchored(self, fresh: bool) -> Individuals:
@@ -55,9 +56,12 @@ class Chains:
         self.evaluations += len(u)
         return self._individuals.drawn(self._target.space.x(u), self._rng)
 
-    def _log_ratio(self, u: np.ndarray, log_weights: np.ndarray) -> np.ndarray:
+    def _log_ratio(self, u: np.ndarray, log_weights: np.ndarray, base: SkewedT) -> np.ndarray:
         log_prior = self._log_prior(u, self._target.space.x(u))
-        return log_prior + log_weights.sum(axis=1) - self.base.normal_log_density(u)
+        return log_prior + log_weights.sum(axis=1) - base.normal_log_density(u)
+
+    def _standing(self) -> np.ndarray:
+        return self._log_ratio(self._u, self._effects.log_weight, self.base)
 
     def _accepts(self, rise: np.ndarray) -> np.ndarray:
         return rise > -self._rng.standard_exponential(rise.shape)
@@ -112,7 +116,7 @@ class Chains:
         angles = np.minimum(lengths * self._emphasis, np.pi / 2)
         other = self.base.placed(np.cos(angles) * z + np.sin(angles) * rng.standard_normal(z.shape))
         new = self._individuals.carried(self._target.space.x(other), self._effects.at_anchor)
-        rise = self._log_ratio(other, new.log_weight) - self._log_ratio(self._u, self._effects.log_weight)
+        rise = self._log_ratio(other, new.log_weight, self.base) - self._standing()
         self._take(new, moves := self._accepts(rise))
         self._u[moves], self.evaluations = other[moves], self.evaluations + len(z)
         return moves.mean()
@@ -123,26 +127,31 @@ class Chains:
             self._renew()
             yield self._move_population() | {"carried": self._move_all()}
 
+    def _tune(self, accepted: dict[str, float], inertia: float) -> None:
+        for name, share in accepted.items():
+            self._lengths[name] = min(self._lengths[name] * np.exp((share - _ACCEPTED) / inertia), _LONGEST)
+
+    def _learn(self, points: np.ndarray, sizes: np.ndarray, worth: float) -> None:
+        """The slow parameters, whose effective `sizes` are small, get longer steps at the others' cost."""
+        self.base = self.base.fitted(points, np.ones(len(points)), worth)
+        slowness = 1 / (sizes - 0.95)  # a chain that never moves is worth 1
+        self._emphasis = np.sqrt(self._emphasis * slowness / np.median(slowness)).clip(0.2, 3.0)
+
     def _warm_up(self) -> None:
         """Fit the base and the steps, until the chains mix within one round."""
         space, earlier = self._target.space, np.empty((0, self._u.shape[1]))
         for number, count in enumerate(_WARM_UP):
             seen = []
             for accepted in self._sweeps(count, f"warm-up {number + 1}"):
-                for name, share in accepted.items():
-                    factor = np.exp((share - _ACCEPTED) / (1 + number))
-                    self._lengths[name] = min(self._lengths[name] * factor, _LONGEST)
+                self._tune(accepted, 1 + number)
                 seen.append(self._u.copy())
-            alive = np.flatnonzero(np.isfinite(self._log_ratio(self._u, self._effects.log_weight)))
+            alive = np.flatnonzero(np.isfinite(self._standing()))
             if not len(alive):
                 raise ModelError(NO_LIKELIHOOD)
             states = np.array(seen)[:, alive]
-            sizes, latest = _effective(states), states.reshape(-1, states.shape[2])
-            pool, earlier = np.vstack([earlier, latest]), latest
-            self.base = self.base.fitted(pool, np.ones(len(pool)), 2 * len(alive) * np.median(sizes))
-            # The slow parameters get longer steps, at the cost of the others.
-            slowness = 1 / (sizes - 0.95)  # a chain that never moves is worth 1
-            self._emphasis = np.sqrt(self._emphasis * slowness / np.median(slowness)).clip(0.2, 3.0)
+            sizes = _effective(states)
+            self._learn(np.vstack([earlier, *states]), sizes, 2 * len(alive) * np.median(sizes))
+            earlier = np.vstack(states)
             # A chain that has found no likelihood goes on from another's place.
             picks = np.resize(alive, len(self._u))
             self._u, self._individuals = self._u[picks], self._anchored(number == 2)
@@ -153,10 +162,17 @@ class Chains:
                 break
 
     def extend(self, sweeps: int) -> None:
-        """If the chains then `drift`, their first half was still warm-up."""
+        """The steps go on learning, ever more slowly: a warm-up sees little of a long tail.
+
+        If the chains then `drift`, their first half was still warm-up.
+        """
+        if len(self.points):
+            sizes, some = _effective(self.points), self.points[:: 1 + len(self.points) // _WARM_UP[-1]]
+            self._learn(np.vstack(some), sizes, len(self._u) * np.median(sizes))
         draws = -(-len(self._target.draws) // _SUBJECTS)
         points, ratios = list(self.points), list(zip(self.log_ratios, self.base_ratios, strict=True))
-        for _ in self._sweeps(sweeps, "sampling"):
+        for accepted in self._sweeps(sweeps, "sampling"):
+            self._tune(accepted, len(_WARM_UP) + len(points) / 10)
             points.append(self._u.copy())
             if not ratios or len(points) % (2 * draws) == 0:
                 ratios.append(self._bridge_ends(draws))
@@ -167,17 +183,17 @@ class Chains:
             )
 
     def _bridge_ends(self, draws: int) -> tuple[np.ndarray, np.ndarray]:
-        """The log ratios at the chains' points and at draws of the base, from so many `draws` of a subject.
+        """The log ratios at the chains' points and at the far end's, from so many `draws` of a subject.
 
         A chain's own effects with fresh ones are distributed as if its weight had been the mean of all.
         """
-        other = self.base.placed(self._rng.standard_normal(self._u.shape))
+        other = self._far_end.placed(self._rng.standard_normal(self._u.shape))
         ours = [self._effects, *(self._fresh(self._u) for _ in range(draws - 1))]
         theirs = [self._fresh(other) for _ in range(draws)]
         first, second = (
             np.logaddexp.reduce([own.log_weight for own in end]) - np.log(draws) for end in (ours, theirs)
         )
-        return self._log_ratio(self._u, first), self._log_ratio(other, second)
+        return self._log_ratio(self._u, first, self._far_end), self._log_ratio(other, second, self._far_end)
 
     def failed(self) -> float:
         """The mean of `Heights.failed` where the chains stand. Their own effects were chosen not to fail."""

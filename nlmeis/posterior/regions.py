@@ -17,6 +17,10 @@ _FIRST_SWEEPS = 48
 _EFFORT = 2000  # likelihoods for each effective draw, at most
 _EVIDENCE_ERROR, _REGION_ERROR = 0.25, 0.7  # the largest that can be trusted: in all, and of any one region
 _NEGLIGIBLE = 1e-8  # the share of a region whose error is no matter
+_NOT_ON_CLIENT = (
+    "The chains ran in this process's threads and not on the client, since each of their thousands of short "
+    "steps waits for the one before."
+)
 
 
 class _Tally(NamedTuple):
@@ -39,7 +43,8 @@ def by_chains(target: Target, modes: SkewedMixture, wanted: int, seed: int, prog
         chains = regions[shortfalls.argmax()]
         chains.extend(int(len(chains.points) * np.clip(0.7 * (shortfalls.max() - 1), 0.1, 1.0)) + 1)
     failed = shares @ [own.failed() for own in regions]
-    return drawn._replace(problems=drawn.problems + failures(failed))
+    remarks = drawn.remarks + [_NOT_ON_CLIENT] * (target.client is not None)
+    return drawn._replace(problems=drawn.problems + failures(failed), remarks=remarks)
 
 
 def _tally(target: Target, regions: list[Chains], wanted: int, key: int) -> _Tally:

@@ -45,7 +45,7 @@ class Target:
         client: Any,
     ) -> None:
         """The first anchor is at the mean of `first`, and `near` is a plan for a point close to that."""
-        self.problem, self.space, self._threads, self._client = problem, space, threads, client
+        self.problem, self.space, self._threads, self.client = problem, space, threads, client
         self._factors = [*problem.settings.prior.factors(problem.design.spec), space.factor]
         self._near, self._least = near, _LEAST_DRAWS
         self._anchors = [(first.mean, anchored(problem, space, first, near))]
@@ -98,7 +98,7 @@ class Target:
         )
         tasks = [allowed[first : first + size] for first in range(0, len(allowed), size)]
         items = [(x[own], stream(key, number)) for number, own in enumerate(tasks)]
-        done = gathered(partial(_values, estimator, counts), items, self._client, self._threads, progress)
+        done = gathered(partial(_values, estimator, counts), items, self.client, self._threads, progress)
         undefined = np.zeros(len(u), bool)
         for own, values in zip(tasks, done, strict=True):
             undefined[own] = ~np.isfinite(values.llf)
