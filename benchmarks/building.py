@@ -3,6 +3,7 @@
 python benchmarks/building.py null [STUDIES]         screening's p-values with no true relation
 python benchmarks/building.py recovery [STUDIES] [SEED]  select_model on simulated studies
 python benchmarks/building.py datasets [NAME ...]    select_model beside each data set's usual model
+python benchmarks/building.py stepwise               PsN's search of phenobarbital
 python benchmarks/building.py exhaustive             pyDarwin's 64 models; needs ../shared/nonmem
 """
 
@@ -68,7 +69,8 @@ def null(studies=100):
                 shrinkage.append(fit.shrinkage)
                 seconds.append(screening / fitting)
         found = pd.concat(tables).dropna()
-        print(f"{label}: {len(seconds)} fits, screening over fitting {np.median(seconds):.2f}")
+        print(f"{label}: {len(seconds)} fits, screening over fitting", end=" ")
+        print(f"{np.median(seconds):.2f} (median), below 1 in {np.mean(np.less(seconds, 1)):.0%}")
         print("  shrinkage", pd.DataFrame(shrinkage).mean().round(2).to_dict())
         for kind, p in found["pvalue"].groupby(
             np.where(found["form"] == "correlation", "correlations", "covariates")
@@ -188,6 +190,16 @@ def datasets(*names):
         print("  " + "; ".join(found.runs["change"][found.runs["accepted"]]), flush=True)
 
 
+def stepwise():
+    cp = nl.compartments(cl=nl.lognormal("cl", 0.01), v=nl.lognormal("v", 1))
+    model, forms = nl.Model(nl.parts.additive(cp, 2)), {"WT": "linear", "APGR": "categorical"}
+    for method in ("focei", "is"):
+        fit = model.fit(nl.datasets.load("phenobarbital"), method, **QUIET)
+        found, seconds = timed(fit.select_covariates, list(forms), forms=forms, **QUIET)
+        print(f"{method}: {found.fits} fits, {seconds:.1f} s")
+        print(found.runs[["parent", "change", "ofv", "drop", "mc_error", "accepted"]].round(3))
+
+
 def exhaustive():
     weight, models = nl.column("WTKG") / 70, {}
     for choices in product([0, 1], repeat=6):
@@ -210,4 +222,5 @@ def exhaustive():
 
 if __name__ == "__main__":
     pd.set_option("display.width", 200, "display.max_rows", 200)
-    {run.__name__: run for run in (null, recovery, datasets, exhaustive)}[sys.argv[1]](*sys.argv[2:])
+    benchmarks = (null, recovery, datasets, stepwise, exhaustive)
+    {run.__name__: run for run in benchmarks}[sys.argv[1]](*sys.argv[2:])
