@@ -141,10 +141,10 @@ def kinetics(fit):
     return {name for name in fit.params.index if name in PARAMETERS}, len(fit.model.states)
 
 
-def recovery(studies=100, first=100):
+def recovery(studies=100, first=200):
     """A study counts if the selection's criterion is at most the true model's, within Monte Carlo error.
 
-    The search was tuned on the seeds below 100. Each study prints its line as it ends, so a stopped run goes
+    The search was tuned on the seeds below 200. Each study prints its line as it ends, so a stopped run goes
     on with a later `first`.
     """
     rows = []

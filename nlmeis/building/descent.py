@@ -36,6 +36,8 @@ _KINETICS: list[Stage] = [
     kinetics.linear_elimination,
 ]
 _STRUCTURAL: list[Stage] = [kinetics.errors, variability.occasions, variability.correlations, *_KINETICS]
+# A compartment that made up for a flaw which is mended by now can still have small standard errors.
+_LAST: list[Stage] = [kinetics.saturable_elimination, partial(kinetics.fewer_compartments, times=inf)]
 
 
 class Descent:
@@ -62,7 +64,7 @@ class Descent:
         self._descend(explaining)
         if _of(self._current).relations:  # they can overturn any earlier verdict
             self._lost.clear()
-        self._descend([*explaining, *_STRUCTURAL, kinetics.saturable_elimination])
+        self._descend([*explaining, *_STRUCTURAL, *_LAST])
         self._descend([kinetics.simpler_errors])
         while self._simplify_rivals():
             pass

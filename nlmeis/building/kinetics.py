@@ -17,7 +17,8 @@ _CLEARLY = 10  # penalties. A second compartment must have gained so many for a 
 def _rebuilt(at: Stand, renamed: Mapping[str, str] | None = None, **choices: Any) -> Structure:
     """New parameters come with effects, since a missing one biases the structure. The idle ones go later."""
     new = at.structure.changed(renamed, **choices)
-    fresh = set(new.parameters) - {(renamed or {}).get(name, name) for name in at.structure.parameters}
+    fresh = set(new.parameters) - set(at.structure.parameters)
+    fresh |= {"v"} if new.compartments < at.structure.compartments else set()  # it stands for more now
     return new.changed(effects=new.effects | (fresh & at.space.effects - {"lag"}))
 
 
@@ -52,7 +53,9 @@ def fewer_compartments(at: Stand, times: float = 4) -> Iterator[Move]:
     """If Wald's statistic of the last one's flow or volume is below so many penalties."""
     for count in [count for count in at.space.compartments if count < at.structure.compartments][-1:]:
         if any(at.is_weak(name, times) for name in PERIPHERALS[at.structure.compartments - 2]):
-            yield _counted(at, count, [{"v": at.values["v"] + 0.5 * at.values["vp"]} if count == 1 else {}])
+            cl, v, q, vp = (at.values[name] for name in ("cl", "v", "q", "vp"))
+            # The faster the exchange, the more of the peripheral volume acts as central.
+            yield _counted(at, count, [{"v": v + vp * q / (q + cl)} if count == 1 else {}])
 
 
 def more_compartments(at: Stand) -> Iterator[Move]:

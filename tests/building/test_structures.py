@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import nlmeis as nl
+from nlmeis.building.kinetics import fewer_compartments
 from nlmeis.building.ranking import Ranked
 from nlmeis.building.structure import Structure
 from nlmeis.building.variability import pruned
@@ -121,6 +122,17 @@ def test_of_the_effects_on_a_ridge_the_largest_may_stay():
         penalty=6.0,
     )
     assert [move.structure.effects for move in pruned(at, frozenset())] == [{"cl"}, {"cl", "v"}]
+
+
+def test_a_lone_compartment_takes_over_the_volume_and_spread_of_a_fast_one():
+    at = SimpleNamespace(
+        structure=Structure("intravenous", False, 2, "linear", "additive", effects=frozenset(["cl", "vp"])),
+        space=SimpleNamespace(compartments=[1, 2], effects={"cl", "v", "vp"}),
+        values={"cl": 4.0, "v": 1.0, "q": 400.0, "vp": 30.0},
+        is_weak=lambda name, times: True,
+    )
+    (move,) = fewer_compartments(at)
+    assert move.structure.effects == {"cl", "v"} and move.starts[0]["v"] == pytest.approx(31, rel=0.02)
 
 
 def test_a_ranking_fit_is_precise_unless_it_is_beaten():
