@@ -72,7 +72,7 @@ def results(name, coding, seed):
     for column, values in fit.individuals(draws=64, seed=seed).filter(like="_mean").items():
         found[f"individuals {column}"] = by_subject((values / values.abs().mean()).to_frame())
 
-    if fit.model.effects and "Fit.screen" not in family.refuses:
+    if fit.model.effects and not fit.prior:
         scores = with_noise(fit, 4).screen(["AGE", "ARM", "X0", "X1", "X2", "X3"], forms="linear", seed=seed)
         found["screen"] = scores[["drop"]] ** 0.5
 
