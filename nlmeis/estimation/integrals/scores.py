@@ -27,7 +27,7 @@ _SECOND_TIME = 1e9  # rough nanoseconds, beyond which they stay at their fewest
 # Beside a kink, slopes have heavy tails that few draws understate. So what is not linear in them counts more.
 _CAUTION = 20.0
 _SECOND_FOR_A_STEP = 1000  # in the whole study, at most
-_BLOCK = 16  # draws, which a kernel evaluates for the price of one
+BLOCK = 16  # draws, which a kernel evaluates for the price of one
 AT_KINKS = 4  # times as many draws, since only the few draws beside a kink show its curvature
 
 
@@ -64,7 +64,7 @@ class Scorer:
             wanted, max(least, int(_SECOND_TIME / (request.cost * self.differences.second_variants)))
         )
         return (
-            np.minimum(np.maximum(np.maximum(wanted, request.fewest) // _BLOCK, 1) * _BLOCK, draws)
+            np.minimum(np.maximum(np.maximum(wanted, request.fewest) // BLOCK, 1) * BLOCK, draws)
             * request.exact
         )
 

@@ -13,9 +13,8 @@ from ...sampling.streams import stream
 from ..integrals.adaptation import Trial, adapt
 from ..integrals.allocation import MAX_DRAWS, Need, allot, demand
 from ..integrals.drawing import Adapted, Chosen
-from ..integrals.scores import AT_KINKS
+from ..integrals.scores import AT_KINKS, BLOCK
 from ..optimizing.climbing import Climb, Point, climb
-from ..optimizing.quadratic import COLLINEAR
 from ..parallel.workers import total
 from ..settings import Settings
 from .likelihood import OUTDATED, Frozen, Likelihood
@@ -33,7 +32,9 @@ _WITH_DERIVATIVES = 4  # about the cost of such a draw, in plain ones
 _AIM = 0.7  # of the allowed variance, so that fresh draws seldom exceed it
 _MOST_GROWTH = 3.0  # of the draws with derivatives at once: a noisy Hessian can exaggerate the need
 _OUT_OF_REACH = 1e6  # times the variance allowed: better proposals will not close such a gap
-_SECOND_ON_RIDGES = 5120  # draws with second differences, in the whole study
+# In the whole study, draws with second differences: for each squared inflation of a variance, and at most.
+# A curvature differs by about a fifth between draws, so that leaves a standard error good to 3%.
+_SECOND_BY_INFLATION, _MOST_SECOND = 10, 5120
 _SOLVER_SHARE = 0.2  # of the tolerance, that the ODE solver's error may be
 _NEAR = 0.3  # a gain after which one more step should arrive
 _PATIENCE = 8  # steps, after which noise is taken to be what holds them back
@@ -48,6 +49,7 @@ class Planned(Frozen):
     steps: int = 0  # since the draws with derivatives were last chosen
     settled: bool = False  # whether those have been chosen for the value's sake
     capped: bool = False  # whether more of them are beyond the limit
+    second: int = 0  # the fewest of a subject's draws that get second differences
 
 
 class Exact(Method):
@@ -84,24 +86,21 @@ class Exact(Method):
             first = self._first(near.x, near.point.state)
         except Undefined:  # the search's last step was unchecked
             first = self._first(near.point.x, near.point.state)
-        top = climb(self._objective, first, self._enough, _MOST_STEPS, watch)
-        return top._replace(point=self._sharpened(top.point))
+        return climb(self._objective, first, self._enough, _MOST_STEPS, watch)
 
     def derivatives(self, near: Point) -> Point:
         frozen = self.planned(near.x, near.state)
         point = self._at(self._settled(frozen) if self._chooses else frozen, True, stays=True)
         while not point.final:
             point = self._at(point.state, True, stays=True)
-        return self._sharpened(point)
+        return point
 
-    def _sharpened(self, point: Point) -> Point:
+    def _second_draws(self, point: Point) -> int:
         """Along a ridge, the curvature is a small difference of the direct parameters' large ones."""
         local, direct = point.quadratic, self.study.roles.direct
-        ridge, endless = local.inflation > COLLINEAR, local.covariance.diagonal() > (2 * local.room) ** 2
-        if not (point.state.settled and point.final and (ridge & ~endless)[direct].any()):
-            return point
-        fewest = _SECOND_ON_RIDGES // self.study.subjects
-        return self.likelihood.derivatives(point.state, self._drawer, self._key, None, True, fewest=fewest)
+        told = local.covariance.diagonal() < (2 * local.room) ** 2
+        wanted = _SECOND_BY_INFLATION * (local.inflation * told)[direct].max(initial=0.0) ** 2
+        return int(min(wanted, _MOST_SECOND)) // self.study.subjects // BLOCK * BLOCK
 
     def _first(self, x: np.ndarray, near: Frozen) -> Point:
         return self._at(self.planned(x, near), not self.study.dim)
@@ -110,6 +109,9 @@ class Exact(Method):
         frozen = near.state
         if self._adapts and frozen.laplace > frozen.searched + OUTDATED:
             return self._first(x, frozen)
+        if frozen.second > BLOCK and not near.exact and x is not near.x and frozen.steps < _PATIENCE:
+            # The true Hessian is costly here, so it waits until the information's steps have arrived.
+            careful &= near.quadratic.gain < self._enough + near.quadratic.noise_gain
         return self._at(self._moved(x, frozen), careful and (frozen.settled or not self._chooses))
 
     def _moved(self, x: np.ndarray, frozen: Planned) -> Planned:
@@ -118,23 +120,21 @@ class Exact(Method):
     def _at(self, frozen: Planned, exact: bool, stays: bool = False) -> Point:
         """The point's state has the draws for the next one. If it `stays`, no step is to follow."""
         draws = None if frozen.settled else self.settings.draws or self._first_draws
-        point = self.likelihood.derivatives(
-            frozen, self._drawer, self._key, draws, exact, mends=self._drawer is self._adapted
-        )
+        options = {"mends": self._drawer is self._adapted, "fewest": frozen.second}
+        point = self.likelihood.derivatives(frozen, self._drawer, self._key, draws, exact, **options)
         if not self._chooses:
             return point
         frozen, local, (watched, excess) = point.state, point.quadratic, self._excess(point)
-        frozen, precise = (
-            replace(frozen, steps=frozen.steps + 1),
-            frozen.settled and (frozen.capped or excess <= 1),
-        )
+        precise, second = frozen.settled and (frozen.capped or excess <= 1), self._second_draws(point)
+        sharp = second <= 2 * max(frozen.second, BLOCK / 2)
+        frozen = replace(frozen, steps=frozen.steps + 1, second=max(second, frozen.second * exact))
         # Draws are bought only once their noise is what holds the steps back.
         held_back = stays or frozen.steps > _PATIENCE or local.gain < _NEAR + 2 * local.noise_gain
         if held_back and not frozen.settled:
             frozen = self._settled(frozen)
         elif held_back and not precise and (stays or frozen.steps > 2 or local.length(local.full_step) < 1):
             frozen = self._with_more_draws(_with_gain(frozen), watched, excess)
-        return point.but(state=frozen, final=point.final and precise)
+        return point.but(state=frozen, final=point.final and precise and sharp)
 
     def _excess(self, point: Point) -> tuple[np.ndarray, float]:
         """A map from the gradient to the errors that matter, and the largest variance among the estimates
