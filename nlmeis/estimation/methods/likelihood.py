@@ -30,6 +30,7 @@ OUTDATED = 20.0  # a change in log likelihood after which modes are searched for
 _FINEST_TOLERANCE = 1e-10  # of the ODE solver
 # The mean square of the draws' gradients has about so many times their mean's relative error.
 _CURVATURE_NOISE = 10.0
+_SLIGHT = 0.03  # a gain in log likelihood that the Monte Carlo error hides
 
 
 class OutOfTime(Exception):
@@ -204,9 +205,13 @@ class Likelihood:
         )
         hessian = point.hessian * np.outer(~noisy, ~noisy)
         hessian[np.ix_(noisy, noisy)] = -left * np.outer(scale[noisy], scale[noisy])
-        return replace(
-            point, hessian=basis.T @ hessian @ basis, expected=noisy | point.expected, logged=noisy
-        )
+        # Near 0 the likelihood is a parabola in such an sd, so half its slope on a log scale is all that is
+        # left to gain. Once that is slight it stays, for on the way to 0 the integrands turn into needles.
+        along = np.linalg.inv(basis) * point.chart.centre
+        fall, error = -point.gradient @ along, np.sqrt(((point.gradient_cov @ along) * along).sum(axis=0))
+        spent = noisy & (fall > 0) & (fall < 2 * _SLIGHT + error)
+        hessian, expected = basis.T @ hessian @ basis, noisy | point.expected
+        return replace(point, hessian=hessian, expected=expected, logged=noisy, held=spent | point.held)
 
     def _for_scoring(self, point: Point) -> Point:
         """With the curvature for which one step takes an error's sd to the size of its residuals."""
