@@ -7,6 +7,7 @@ python benchmarks/building.py stepwise               PsN's search of phenobarbit
 python benchmarks/building.py exhaustive             pyDarwin's 64 models; needs ../shared/nonmem
 """
 
+import os
 import sys
 import time
 from itertools import product
@@ -32,9 +33,14 @@ COVARIATES = {
 }
 
 
+def cpu_seconds():
+    """With those of the child processes that compile large models."""
+    return time.process_time() + os.times().children_user + os.times().children_system
+
+
 def timed(function, *args, **options):
-    began = time.process_time()
-    return function(*args, **options), time.process_time() - began
+    began = cpu_seconds()
+    return function(*args, **options), cpu_seconds() - began
 
 
 def design(subjects, times, amounts=(100.0,)):
