@@ -193,7 +193,8 @@ def datasets(*names):
             end=" ",
         )
         print(f"{len(found.runs)} models, {found.fits} fits, {seconds:.0f} s")
-        print("  " + "; ".join(found.runs["change"][found.runs["accepted"]]), flush=True)
+        print("  " + "; ".join(found.runs["change"][found.runs["accepted"]]))
+        print(" ", *found.best.params.index, found.selected, flush=True)
 
 
 def stepwise():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 import pandas as pd
@@ -89,8 +90,10 @@ def relation_table(
     if relations:
         terms = [relation.names for relation in relations]
         scores = term_scores(fit, extended, terms, seed, threads, client, rough)
+        size = cache(partial(_size, fit))
         for relation, score in zip(relations, scores, strict=True):
-            rows.append((*relation.pair, relation.form, score.df, *score.judged(*_size(fit, relation))))
+            judged = score.judged(*size(relation.parameter, relation.covariate.varies))
+            rows.append((*relation.pair, relation.form, score.df, *judged))
     return _table(rows)
 
 
@@ -108,9 +111,9 @@ def _table(rows: list[tuple]) -> pd.DataFrame:
     return table.astype({"df": int, "drop": float, "pvalue": float})
 
 
-def _size(fit: Results, relation: Relation) -> tuple[int, int]:
-    """How many values the covariate is to explain, and how many means are estimated on them already."""
-    nodes, free = walk([lookup(fit.spec, relation.parameter)]), fit.spec.free_names
+def _size(fit: Results, parameter: str, varies: bool) -> tuple[int, int]:
+    """How many values a covariate is to explain, and how many means are estimated on them already."""
+    nodes, free = walk([lookup(fit.spec, parameter)]), fit.spec.free_names
     spent = sum(node.op == "param" and node.value.name in free for node in nodes)
     between = any(n.op == "effect" and n.value.per is None and n.value.sd.name in free for n in nodes)
-    return int(fit.has_data.sum()) if between and not relation.covariate.varies else fit.nobs, max(spent, 1)
+    return int(fit.has_data.sum()) if between and not varies else fit.nobs, max(spent, 1)
