@@ -1,8 +1,8 @@
 """Markov chains over the parameters and the subjects' effects, within one mode's region.
 
-A sweep interweaves three Metropolis steps. Each subject is offered fresh effects. The population moves while
+A sweep interweaves four Metropolis steps. Each subject is offered fresh effects. The population moves while
 the individuals stay, which needs no model and suits effects that the data know well. Then all parameters move
-and carry the effects along, which suits the others.
+and carry the effects along, which suits the others. One sd also does so alone.
 """
 
 from collections.abc import Iterator
@@ -12,12 +12,12 @@ import numpy as np
 from tqdm import trange
 
 from ..errors import ModelError
-from ..sampling.skewed import SkewedMixture, SkewedT
+from ..sampling.skewed import SkewedMixture
 from .individuals import Effects, Individuals
 from .target import NO_LIKELIHOOD, Target
 
 _ACCEPTED, _LONGEST = 0.27, 3.0  # the share of each kind of step that its length aims at, and a limit
-_STEPS = {"shifts": 3, "sds": 4, "correlations": 6}  # in a sweep, while the individuals stay
+_STEPS = {"shifts": 6, "sds": 8, "correlations": 12}  # in a sweep, while the individuals stay
 _WARM_UP = (10, 15, 22, 33, 50, 75, 110, 165, 250)  # sweeps, after each of which the base is fitted again
 _MIXED = 1.5  # the fewest effective draws of a chain, in the round that ends the warm-up
 _DRIFT = 4.5  # standard errors
@@ -56,12 +56,8 @@ class Chains:
         self.evaluations += len(u)
         return self._individuals.drawn(self._target.space.x(u), self._rng)
 
-    def _log_ratio(self, u: np.ndarray, log_weights: np.ndarray, base: SkewedT) -> np.ndarray:
-        log_prior = self._log_prior(u, self._target.space.x(u))
-        return log_prior + log_weights.sum(axis=1) - base.normal_log_density(u)
-
-    def _standing(self) -> np.ndarray:
-        return self._log_ratio(self._u, self._effects.log_weight, self.base)
+    def _height(self, u: np.ndarray, log_weights: np.ndarray) -> np.ndarray:
+        return self._log_prior(u, self._target.space.x(u)) + log_weights.sum(axis=1)
 
     def _accepts(self, rise: np.ndarray) -> np.ndarray:
         return rise > -self._rng.standard_exponential(rise.shape)
@@ -115,16 +111,35 @@ class Chains:
         lengths = self._lengths["carried"] * rng.uniform(0.5, 1.5, (len(z), 1))
         angles = np.minimum(lengths * self._emphasis, np.pi / 2)
         other = self.base.placed(np.cos(angles) * z + np.sin(angles) * rng.standard_normal(z.shape))
+        return self._carry(other, self.base.normal_log_density(self._u) - self.base.normal_log_density(other))
+
+    def _move_sd(self) -> None:
+        """By a walk on its own scale. On the log scale, a chain near 0 needs thousands of sweeps to return.
+
+        The wider an sd is on that scale, the more often it is chosen.
+        """
+        space, block, rng, count = self._target.space, self._blocks["sds"], self._rng, len(self._u)
+        widths = np.sqrt(self.base.cov.diagonal())
+        low, high = space.x(self.base.mean + np.outer([0, 1], widths))[:, space.places]
+        chosen = rng.choice(block, count, p=widths[block] ** 2 / (widths[block] ** 2).sum())
+        steps = np.zeros(self._u.shape)
+        steps[range(count), chosen] = (high - low)[chosen] * rng.standard_normal(count)
+        self._carry(*space.stepped(self._u, steps))
+
+    def _carry(self, other: np.ndarray, log_hastings: np.ndarray) -> float:
+        """Offer the chains `other` points, with their effects carried there. Gives the share that move."""
         new = self._individuals.carried(self._target.space.x(other), self._effects.at_anchor)
-        rise = self._log_ratio(other, new.log_weight, self.base) - self._standing()
-        self._take(new, moves := self._accepts(rise))
-        self._u[moves], self.evaluations = other[moves], self.evaluations + len(z)
+        rise = self._height(other, new.log_weight) - self._height(self._u, self._effects.log_weight)
+        self._take(new, moves := self._accepts(rise + log_hastings))
+        self._u[moves], self.evaluations = other[moves], self.evaluations + len(other)
         return moves.mean()
 
     def _sweeps(self, count: int, label: str) -> Iterator[dict[str, float]]:
         """Yields the shares that each accepted."""
         for _ in trange(count, desc=label, delay=2.0, leave=False, disable=not self._progress):
             self._renew()
+            if "sds" in self._blocks:
+                self._move_sd()
             yield self._move_population() | {"carried": self._move_all()}
 
     def _tune(self, accepted: dict[str, float], inertia: float) -> None:
@@ -145,7 +160,7 @@ class Chains:
             for accepted in self._sweeps(count, f"warm-up {number + 1}"):
                 self._tune(accepted, 1 + number)
                 seen.append(self._u.copy())
-            alive = np.flatnonzero(np.isfinite(self._standing()))
+            alive = np.flatnonzero(np.isfinite(self._height(self._u, self._effects.log_weight)))
             if not len(alive):
                 raise ModelError(NO_LIKELIHOOD)
             states = np.array(seen)[:, alive]
@@ -174,7 +189,7 @@ class Chains:
         for accepted in self._sweeps(sweeps, "sampling"):
             self._tune(accepted, len(_WARM_UP) + len(points) / 10)
             points.append(self._u.copy())
-            if not ratios or len(points) % (2 * draws) == 0:
+            if not ratios or len(points) % (3 * draws) == 0:
                 ratios.append(self._bridge_ends(draws))
         self.points, (self.log_ratios, self.base_ratios) = np.array(points), np.swapaxes(ratios, 0, 1)
         if self.drift:
@@ -191,9 +206,11 @@ class Chains:
         ours = [self._effects, *(self._fresh(self._u) for _ in range(draws - 1))]
         theirs = [self._fresh(other) for _ in range(draws)]
         first, second = (
-            np.logaddexp.reduce([own.log_weight for own in end]) - np.log(draws) for end in (ours, theirs)
+            self._height(u, np.logaddexp.reduce([own.log_weight for own in end]) - np.log(draws))
+            - self._far_end.normal_log_density(u)
+            for u, end in ((self._u, ours), (other, theirs))
         )
-        return self._log_ratio(self._u, first, self._far_end), self._log_ratio(other, second, self._far_end)
+        return first, second
 
     def failed(self) -> float:
         """The mean of `Heights.failed` where the chains stand. Their own effects were chosen not to fail."""

@@ -61,6 +61,17 @@ class Space:
         """That sum, as terms of a log density."""
         return Factor(self.places, self.log_slopes, True)
 
+    def stepped(self, u: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Points after `steps` on the scale with bounds, and the log of Hastings's factor for such a walk.
+
+        A step that would leave the bounds is not taken.
+        """
+        values = self._scale.values(u)
+        other = self._scale.of(values + steps)
+        taken = (steps != 0) & np.isfinite(other)
+        change = self._scale.log_slopes(values) - self._scale.log_slopes(values + steps)
+        return np.where(taken, other, u), np.where(taken, change, 0.0).sum(axis=1)
+
     def normal(self, values: np.ndarray, cov: np.ndarray) -> SkewedT:
         """What a normal around `values`, with the covariance `cov`, is here to first order."""
         cov = cov[np.ix_(self.places, self.places)]

@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 import nlmeis as nl
-from nlmeis.posterior import regions, sample
+from nlmeis.posterior import chains, regions, sample
 from nlmeis.sampling.bridge import bridged
 
 pytestmark = pytest.mark.filterwarnings("error::nlmeis.ConvergenceWarning")
@@ -166,11 +166,35 @@ def test_chains_weigh_two_modes_by_their_evidence(chained, tmp_path):
     assert_chained(nl.load(tmp_path / "chains"), posteriors.on_grid(axes, llf + log_prior))
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("name", ["near_zero", "binary"])
 def test_chains_are_exact(chained, name):
     model, data, prior, exact = posteriors.KNOWN[name]()
     assert_chained(model.posterior(data, prior, 400), exact)
+
+
+def test_chains_return_from_an_sd_near_0(chained, monkeypatch):
+    """There the likelihood is flat, and steps on the log scale lead nowhere."""
+    model, data, prior, exact = posteriors.near_zero()
+    warm_up = chains.Chains._warm_up
+
+    def ending_near_0(self):
+        warm_up(self)
+        self._u[::4, self._blocks["sds"]] = -30.0
+        self._effects = self._fresh(self._u)
+
+    monkeypatch.setattr(chains.Chains, "_warm_up", ending_near_0)
+    posterior = model.posterior(data, prior, 400)
+    assert_chained(posterior, exact)
+    assert (posterior.draws["sd_b0"] < 1e-9).mean() < 0.02
+
+
+def test_chains_say_that_they_leave_a_client_idle(chained):
+    from distributed import Client
+
+    model, data, prior, _ = posteriors.binary()
+    with Client(processes=False, n_workers=1, dashboard_address="127.0.0.1:0") as client:
+        posterior = model.posterior(data, prior, 100, client=client)
+    assert posterior.reliable and "not on the client" in posterior.summary()
 
 
 def test_chains_are_exact_for_a_block_beside_occasions(chained):

@@ -12,7 +12,7 @@ from ...results.posterior import PosteriorResults
 from ..labels import Labels
 from .canvas import BLUE, GREY, Picture, axis, finish, panels
 
-_BINS, _PRIOR_DRAWS = 36, 40_000
+_MOST_BINS, _PRIOR_DRAWS = 36, 40_000
 
 
 def against_prior(
@@ -30,9 +30,9 @@ def against_prior(
     for ax, (name, _, lower, upper, _) in zip(axes, parameters, strict=True):
         after = posterior.sample.values[:, spec.position(name)]
         low, high = np.quantile(after, [0.005, 0.995])
-        edges = np.linspace(
-            max(low - (high - low) / 4, lower), min(high + (high - low) / 4, upper), _BINS + 1
-        )
+        # Rice's rule. With more bins, noise would look like modes.
+        bins = int(np.clip(2 * posterior.ess[name] ** (1 / 3), _MOST_BINS / 3, _MOST_BINS))
+        edges = np.linspace(max(low - (high - low) / 4, lower), min(high + (high - low) / 4, upper), bins + 1)
         ax.stairs(_density(after, edges), edges, fill=True, color=BLUE, alpha=0.6, label="posterior")
         own, middles = terms.get((name,)), (edges[1:] + edges[:-1]) / 2
         if isinstance(own, Marginal) and len(before) == _PRIOR_DRAWS:  # so no other prior cuts it
