@@ -160,8 +160,8 @@ def evidence(seeds=100):
     print(problems.markdown(pd.DataFrame(rows).T.rename_axis("model")))
 
 
-def calibration(studies=300):
-    """Sixteen subjects with two samples each, and true values from the prior."""
+def sparse(studies):
+    """Sixteen subjects with two samples each, and true values from the prior, for these studies' numbers."""
     cp = nl.compartments(ka=nl.param("ka", 1.5, lower=0), cl=nl.lognormal("cl", 3), v=nl.lognormal("v", 30))
     model, rng = nl.Model(nl.LogNormal(cp, nl.param("prop", 0.2, lower=0))), np.random.default_rng(0)
     prior = {name: own for name, own in THEOPHYLLINE.items() if name not in ("sd_ka", "add")}
@@ -171,10 +171,15 @@ def calibration(studies=300):
     design = pd.DataFrame(
         {"ID": np.repeat(range(16), 3), "TIME": times, "AMT": 300 * (times == 0), "EVID": 1 * (times == 0)}
     )
-    ranks, reliable = [], 0
-    for study in range(studies):
+    for study in range(max(studies) + 1):
         truth = pd.Series({name: own.rvs(random_state=rng) for name, own in prior.items()})
-        data = model.simulate(design, truth, seed=study)[[*design, "DV"]]
+        if study in studies:
+            yield model, model.simulate(design, truth, seed=study)[[*design, "DV"]], prior, truth
+
+
+def calibration(studies=300):
+    ranks, reliable = [], 0
+    for study, (model, data, prior, truth) in enumerate(sparse(range(studies))):
         posterior = model.posterior(data, prior, 200, seed=study, **QUIET)
         ranks.append((posterior.draws[truth.index] < truth).mean())
         reliable += posterior.reliable

@@ -21,6 +21,7 @@ _STEPS = {"shifts": 6, "sds": 8, "correlations": 12}  # in a sweep, while the in
 _WARM_UP = (10, 15, 22, 33, 50, 75, 110, 165, 250)  # sweeps, after each of which the base is fitted again
 _MIXED = 1.5  # the fewest effective draws of a chain, in the round that ends the warm-up
 _DRIFT = 4.5  # standard errors
+_FALL = 4.0  # of the log target, at least, to an sd beyond the chains' reach. A normal's is about 10
 _SUBJECTS = 32  # for each draw of a subject in a likelihood for the evidence, whose noise grows with them
 
 
@@ -166,7 +167,7 @@ class Chains:
             states = np.array(seen)[:, alive]
             sizes = _effective(states)
             self._learn(np.vstack([earlier, *states]), sizes, 2 * len(alive) * np.median(sizes))
-            earlier = np.vstack(states)
+            earlier = np.concatenate(states)
             # A chain that has found no likelihood goes on from another's place.
             picks = np.resize(alive, len(self._u))
             self._u, self._individuals = self._u[picks], self._anchored(number == 2)
@@ -183,7 +184,7 @@ class Chains:
         """
         if len(self.points):
             sizes, some = _effective(self.points), self.points[:: 1 + len(self.points) // _WARM_UP[-1]]
-            self._learn(np.vstack(some), sizes, len(self._u) * np.median(sizes))
+            self._learn(np.concatenate(some), sizes, len(self._u) * np.median(sizes))
         draws = -(-len(self._target.draws) // _SUBJECTS)
         points, ratios = list(self.points), list(zip(self.log_ratios, self.base_ratios, strict=True))
         for accepted in self._sweeps(sweeps, "sampling"):
@@ -216,6 +217,22 @@ class Chains:
         """The mean of `Heights.failed` where the chains stand. Their own effects were chosen not to fail."""
         estimator, key = self._target.estimator(self.base), int(self._rng.integers(2**63))
         return self._target(estimator, self._u, key, draws=16).failed.mean()
+
+    def hemmed_in(self) -> list[str]:
+        """The parameters along which the target stays high beyond where any chain has been.
+
+        Where carrying the effects fails, all chains stop at the same wall, and look well mixed.
+        """
+        target, space, points = self._target, self._target.space, np.concatenate(self.points)
+        mean, found = points.mean(axis=0), []
+        least = target.height(mean) - _FALL if len(target.moving) else np.inf
+        for j in target.moving:
+            z = (points[:, j] - mean[j]) / points[:, j].std()
+            ends = mean + np.outer([z.min() - 1, z.max() + 1], z @ (points - mean) / len(z))
+            within = np.isfinite(self._log_prior(ends, space.x(ends)))
+            if any(target.height(end) > least for end in ends[within]):
+                found.append(space.coordinates.names[space.places[j]])
+        return found
 
     @property
     def drift(self) -> bool:

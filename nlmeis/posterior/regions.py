@@ -1,5 +1,6 @@
 """The posterior from chains: each mode's region has its own, and counts by its share of the evidence."""
 
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ _FIRST_SWEEPS = 48
 _EFFORT = 2000  # likelihoods for each effective draw, at most
 _EVIDENCE_ERROR, _REGION_ERROR = 0.25, 0.7  # the largest that can be trusted: in all, and of any one region
 _NEGLIGIBLE = 1e-8  # the share of a region whose error is no matter
+_SLIGHT = 1e-4  # and of one that would stay small, were it many times wider than its chains found
 _NOT_ON_CLIENT = (
     "The chains ran in this process's threads and not on the client, since each of their thousands of short "
     "steps waits for the one before."
@@ -43,8 +45,11 @@ def by_chains(target: Target, modes: SkewedMixture, wanted: int, seed: int, prog
         chains = regions[shortfalls.argmax()]
         chains.extend(int(len(chains.points) * np.clip(0.7 * (shortfalls.max() - 1), 0.1, 1.0)) + 1)
     failed = shares @ [own.failed() for own in regions]
+    problems, matter = drawn.problems + failures(failed), compress(regions, shares > _SLIGHT)
+    if names := sorted({name for own in matter for name in own.hemmed_in()}):
+        problems.append(f"the chains could not reach all likely values of {', '.join(names)}")
     remarks = drawn.remarks + [_NOT_ON_CLIENT] * (target.client is not None)
-    return drawn._replace(problems=drawn.problems + failures(failed), remarks=remarks)
+    return drawn._replace(problems=problems, remarks=remarks)
 
 
 def _tally(target: Target, regions: list[Chains], wanted: int, key: int) -> _Tally:

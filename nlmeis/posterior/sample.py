@@ -22,6 +22,7 @@ from .target import Target
 FEWEST_DRAWS, MOST_DRAWS = 100, 100_000
 _MANY, _PROBE = 30, 64  # parameters, and the draws that try the first proposal for so many
 _PROMISING = 14  # of those are effective if a `POOR` share of many would be: few miss the heavy weights
+_BLOCK = 3  # correlations, which can explain poor pilots
 _PATIENCE = 5  # pilots, before chains take over from a poor proposal
 _TOL = 0.3  # of -2 log L at an anchor, for 200 subjects. The ODE solver gets a tenth of it
 _MASS_ERROR = 0.1
@@ -90,10 +91,12 @@ def _drawn(target: Target, peaks: SkewedMixture, wanted: int, seed: int, progres
     """By importance sampling, unless pilots find no proposal that is good enough."""
     sampler, size = Sampler(target, peaks, seed, progress), len(target.space.places)
     pilot = max(400, 12 * size, wanted // 8)
-    if not can_chain(target.estimator(peaks.parts[0])):
+    # A small model's poor pilots may have met mass that chains would miss, and only the weights show that.
+    few = size < _MANY
+    suits = not few or len(target.space.coordinates.angles) >= _BLOCK or not len(target.moving)
+    if not (suits and can_chain(target.estimator(peaks.parts[0]))):
         return sampler.until(wanted, sampler.adapt(pilot, wanted))
     # Few draws cannot teach a proposal of many parameters, so the first must be nearly right.
-    few = size < _MANY
     hopeful = few or sampler.run(_PROBE, "probe").ess > _PROMISING
     if hopeful and (share := sampler.adapt(pilot, wanted, _PATIENCE if few else 1)) > POOR:
         return sampler.until(wanted, share)

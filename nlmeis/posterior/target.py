@@ -55,6 +55,13 @@ class Target:
         self.draws = np.ones(len(self.costs), int)
         self.allot(np.zeros(len(self.costs)), self._anchors[0][1])
 
+    @property
+    def moving(self) -> np.ndarray:
+        """The coordinates along which effects are carried only to first order: those that the kernel reads,
+        but for the errors' sds."""
+        roles, free = self.problem.study.roles, self.space.coordinates.free
+        return np.flatnonzero(np.isin(self.space.places, free[np.setdiff1d(roles.direct, roles.error_sds)]))
+
     def estimator(self, part: SkewedT, fresh: bool = False) -> Estimator:
         """That of the nearest anchor. The part's mean becomes one if none is near, or with `fresh`."""
         distances = [(part.standardized(u[None])[0] ** 2).sum() for u, _ in self._anchors]
@@ -79,6 +86,13 @@ class Target:
         """As a density of the points whose coordinates these are."""
         found = total(self._factors, self.space.coordinates.values(x))
         return np.where(np.isfinite(found), found, -np.inf)
+
+    def height(self, u: np.ndarray) -> float:
+        """At one point, from proposals that are made there and owe nothing to an anchor."""
+        x = self.space.x(u[None])
+        with suppress(Undefined):
+            return self.log_prior(x)[0] + self.problem.method().result(x[0], self._near).frozen.sums.llf
+        return -np.inf
 
     def __call__(
         self,

@@ -188,6 +188,13 @@ def test_chains_return_from_an_sd_near_0(chained, monkeypatch):
     assert (posterior.draws["sd_b0"] < 1e-9).mean() < 0.02
 
 
+def test_chains_that_stop_at_a_wall_say_so(chained):
+    """One subject eliminates about as fast as all absorb. NUTS finds an sd of ka that is six times theirs."""
+    ((model, data, prior, _),) = posteriors.sparse([143])
+    with pytest.warns(nl.ConvergenceWarning, match="could not reach all likely values of ka"):
+        assert not model.posterior(data, prior, 100).reliable
+
+
 def test_chains_say_that_they_leave_a_client_idle(chained):
     from distributed import Client
 
