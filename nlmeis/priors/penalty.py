@@ -68,11 +68,11 @@ class Penalty:
         value, gradient, hessian = 0.0, np.zeros(size), np.zeros((size, size))
         centre = self._coordinates.values(chart.x)
         for places, terms, _ in self._separate:
-            moves = np.isin(places, free)
-            own, values = np.searchsorted(free, places[moves]), np.array([centre] * 3)
-            values[:, places[moves]] += np.outer([0, 1, -1], steps[own])
+            varies = np.isin(places, free)
+            own, values = np.searchsorted(free, places[varies]), np.array([centre] * 3)
+            values[:, places[varies]] += np.outer([0, 1, -1], steps[own])
             found = terms(values)
-            here, up, down = found[:, moves]
+            here, up, down = found[:, varies]
             value += found[0].sum()
             gradient[own] += (up - down) / (2 * steps[own])
             hessian[own, own] += (up + down - 2 * here) / steps[own] ** 2
