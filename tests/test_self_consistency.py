@@ -144,7 +144,12 @@ def test_a_known_subjects_true_effect_is_like_one_of_its_draws(name):
 
 
 @pytest.mark.parametrize(
-    "name", [x if x in ("censored", "binary") else pytest.param(x, marks=pytest.mark.long) for x in FAMILIES]
+    "name",
+    [
+        x if x in ("censored", "binary") else pytest.param(x, marks=pytest.mark.long)
+        for x in FAMILIES
+        if x != "borrowing"  # screening refuses a fit with a prior
+    ],
 )
 def test_screening_finds_noise_at_its_level(name):
     noise, pvalues = [f"X{k}" for k in range(40)], []

@@ -6,12 +6,11 @@ from math import lgamma, log, pi
 
 import numpy as np
 
+from .hyperbola import MOST_SKEW, SKEWNESS, skewed, unskewed
 from .quantiles import invert_t
 from .streams import uniforms
 from .tmixture import degrees_of_freedom
 
-_BEND, _OFFSET = 1.5, 0.28  # the skewing hyperbola's width, and its mean for a normal variable
-_MOST_SKEW, _SKEWNESS = 0.75, 1.3  # the skewness that a unit of skew gives
 # Each part has a multivariate t for a twin, whose heavy tails bound the weights.
 _TWIN, _TWIN_DF, _TWIN_WIDTH = 0.04, 3.0, 1.2
 _STRAY_WIDTH = 3.0
@@ -48,10 +47,10 @@ class SkewedT:
         return cls(mean, cov, np.zeros(len(mean)), np.zeros(cov.shape))
 
     @cached_property
-    def _shape(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    def _shape(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         sds = np.sqrt(self.cov.diagonal())
         factor = np.linalg.cholesky(self.cov / np.outer(sds, sds) + 1e-12 * np.eye(len(sds)))
-        return self.mean - _OFFSET * sds * self.skew, sds, factor, np.linalg.inv(factor)
+        return sds, factor, np.linalg.inv(factor)
 
     @cached_property
     def _generations(self) -> list[np.ndarray]:
@@ -63,21 +62,18 @@ class SkewedT:
 
     def placed(self, z: np.ndarray) -> np.ndarray:
         """The points that standard ones become."""
-        centre, sds, factor, _ = self._shape
+        sds, factor, _ = self._shape
         z = z.copy()
         for own in self._generations:
             z[:, own] *= np.exp(_log_spreads(z, self.funnel[own]))
-        y = z @ factor.T
-        return centre + sds * (y + self.skew * (np.hypot(_BEND, y) - _BEND))
+        return self.mean + sds * skewed(z @ factor.T, self.skew)
 
     def standardized(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The inverse of `placed`, and the log of the volume that `placed` gives to a unit of it."""
-        (centre, sds, factor, whiten), skew = self._shape, self.skew
-        bent, flat = (points - centre) / sds + skew * _BEND, 1 - skew**2
-        y = (bent - skew * np.sqrt(bent * bent + _BEND**2 * flat)) / flat
-        slopes = 1 + skew * y / np.sqrt(_BEND**2 + y * y)
+        sds, factor, whiten = self._shape
+        y, slopes = unskewed((points - self.mean) / sds, self.skew)
         spreads = _log_spreads(z := y @ whiten.T, self.funnel)
-        volume = (np.log(slopes) + spreads).sum(axis=1) + np.log(sds * factor.diagonal()).sum()
+        volume = (spreads - np.log(slopes)).sum(axis=1) + np.log(sds * factor.diagonal()).sum()
         return z * np.exp(-spreads), volume
 
     def drawn(self, u: np.ndarray) -> np.ndarray:
@@ -116,7 +112,7 @@ class SkewedT:
         size, dim = min(effective_size(weights), worth), len(self.mean)
         if size < 4:
             return self
-        (_, sds, factor, whiten), weights = self._shape, weights / weights.sum()
+        (sds, factor, whiten), weights = self._shape, weights / weights.sum()
         z, root = ((points - self.mean) / sds) @ whiten.T, sds[:, None] * factor
         shift = weights @ z
         z -= shift
@@ -130,8 +126,8 @@ class SkewedT:
         spread = np.sqrt(variances.clip(0.03, 30))
         cov = root @ (correlations * np.outer(spread, spread)) @ root.T
         scores = (z @ root.T / np.sqrt(cov.diagonal())).clip(-5, 5)
-        skew = (weights @ (scores * scores * scores) / _SKEWNESS).clip(-_MOST_SKEW, _MOST_SKEW)
-        skew = self.skew + _shrunk(skew - self.skew, 6 / _SKEWNESS**2 / size)
+        skew = (weights @ (scores * scores * scores) / SKEWNESS).clip(-MOST_SKEW, MOST_SKEW)
+        skew = self.skew + _shrunk(skew - self.skew, 6 / SKEWNESS**2 / size)
         found = SkewedT(self.mean + root @ _shrunk(shift, 1 / size), 0.5 * (cov + cov.T), skew, 0 * cov)
         z = found.standardized(points)[0].clip(-_REACH, _REACH)
         slopes = np.tril((((z * z - 1) / 2).T * weights) @ z, -1)

@@ -1,9 +1,9 @@
 """Defensive mixtures with t tails, one for each of many integrals.
 
-A component is an affine image of independent Student t variables. Unlike a multivariate t, that keeps
-the structure of Sobol points, and with an odd df its density needs no exp or log. Every mixture also
-gives a fixed share to the standard component (centre 0, identity factor), which bounds the weights of
-any bounded function times the standard normal density.
+A component is an affine image of independent Student t variables, each with its own skew. Unlike a
+multivariate t, that keeps the structure of Sobol points, and with an odd df its density needs no exp or log.
+Every mixture also gives a fixed share to the standard component (centre 0, identity factor), which bounds the
+weights of any bounded function times the standard normal density.
 """
 
 from dataclasses import dataclass
@@ -14,11 +14,14 @@ import numba.extending
 import numpy as np
 
 from ..cache import jit
+from .hyperbola import MOST_SKEW, SKEWNESS, skewed, unskewed
 from .quantiles import invert_t
 from .streams import branch, group_bounds, uniforms
 
 DEFENSIVE_SHARE = 1 / 64
 _TILE = 256
+_PROBE = 3**0.5  # in sds: the outer nodes of a three-point Gauss rule
+_AXIS_INERTIA = 40.0  # the draws that tell an axis's own spread and skew as well as its mode does
 
 
 def triangular(factors: np.ndarray) -> np.ndarray:
@@ -33,6 +36,7 @@ def _doublings(dim: int) -> int:
     return int(dim > 10) + int(dim > 40)
 
 
+@numba.extending.register_jitable
 def degrees_of_freedom(dim: int) -> int:
     return 12 * 2 ** _doublings(dim) - 1
 
@@ -50,9 +54,17 @@ class TMixtures:
     share: np.ndarray  # sums to 1 - DEFENSIVE_SHARE in each mixture
     center: np.ndarray
     factor: np.ndarray  # lower triangular
+    skew: np.ndarray  # along its columns
 
     @classmethod
-    def of(cls, owner: np.ndarray, mass: np.ndarray, center: np.ndarray, cov: np.ndarray) -> "TMixtures":
+    def of(
+        cls,
+        owner: np.ndarray,
+        mass: np.ndarray,
+        center: np.ndarray,
+        cov: np.ndarray,
+        skew: np.ndarray | None = None,
+    ) -> "TMixtures":
         """Mixtures that cover normal pieces. `owner` is sorted, and names every mixture at least once."""
         sizes = np.bincount(owner)
         start = np.concatenate([[0], np.cumsum(sizes)])
@@ -62,12 +74,8 @@ class TMixtures:
         cumulative = np.cumsum(np.round(2**40 * mass / np.bincount(owner, mass)[owner]).astype(np.int64))
         before = np.concatenate([[0], cumulative[:-1]])
         edges = np.round((np.stack([before, cumulative]) - before[start[owner]]) / 2**40 * spare)
-        return cls(
-            start,
-            (1 + edges[1] - edges[0]) / grain,
-            center,
-            _width(center.shape[1]) * np.linalg.cholesky(cov),
-        )
+        share, factor = (1 + edges[1] - edges[0]) / grain, _width(center.shape[1]) * np.linalg.cholesky(cov)
+        return cls(start, share, center, factor, np.zeros(center.shape) if skew is None else skew)
 
     @cached_property
     def owner(self) -> np.ndarray:
@@ -75,20 +83,13 @@ class TMixtures:
 
     @cached_property
     def _arrays(self) -> tuple[np.ndarray, ...]:
-        """Start, share, centre, factor, inverse and height, with the standard component appended."""
+        """Start, centre, inverse factor, skew and height, with the standard component appended."""
         dim = self.center.shape[1]
         share = np.append(self.share, DEFENSIVE_SHARE)
-        center = np.concatenate([self.center, np.zeros((1, dim))])
+        center, skew = (np.concatenate([x, np.zeros((1, dim))]) for x in (self.center, self.skew))
         factor = np.concatenate([self.factor, np.eye(dim)[None]])
         height = share / factor.diagonal(axis1=1, axis2=2).prod(axis=1)
-        return (
-            self.start,
-            share,
-            center,
-            factor,
-            np.linalg.inv(factor) / degrees_of_freedom(dim) ** 0.5,
-            height,
-        )
+        return self.start, center, np.linalg.inv(factor), skew, height
 
     def draw(
         self, index: np.ndarray, keys: np.ndarray, draws: int, groups: int, qmc: bool = True
@@ -107,44 +108,59 @@ class TMixtures:
         points = uniforms(keys, self.center.shape[1], draws, groups, qmc)
         offsets = uniforms(branch(keys, 0), 1, len(bounds) - 1, 1, False)
         invert_t(degrees_of_freedom(self.center.shape[1]), points.reshape(-1))
-        start, share, center, factor, _, _ = self._arrays
-        _place(index, bounds, offsets, start, share, center, factor, points)
+        _place(index, bounds, offsets, self.start, self.share, self.center, self.factor, self.skew, points)
         return points
 
     def log_density(self, index: np.ndarray, points: np.ndarray) -> np.ndarray:
         """The log density of the mixtures `index` at `points` (index, d, draws)."""
-        start, _, center, _, inverse, height = self._arrays
         density = np.zeros((len(index), points.shape[2]))
-        _mixture_density(index, start, center, inverse, height, points, density)
+        _mixture_density(index, *self._arrays, points, density)
         df = degrees_of_freedom(points.shape[1])
         return np.log(density) + points.shape[1] * (lgamma((df + 1) / 2) - lgamma(df / 2) - log(df * pi) / 2)
 
     def refit(
-        self, index: np.ndarray, points: np.ndarray, weights: np.ndarray, inertia: float
+        self, index: np.ndarray, points: np.ndarray, weights: np.ndarray, inertia: float, skews: bool = False
     ) -> "TMixtures":
         """The mixtures `index` after one EM step toward weighted points.
 
         Each old component keeps its shape as if that came from `inertia` draws, and its centre as if from the
-        root of that, so one that few points reach hardly moves.
+        root of that, so one that few points reach hardly moves. Fewer draws tell each axis's own spread and
+        skew, whose misfits multiply over many axes.
         """
-        old = self.take(index)
-        start, _, center, _, inverse, height = old._arrays
-        every = np.arange(len(index))
-        density = np.zeros(weights.shape)
-        _mixture_density(every, start, center, inverse, height, points, density)
-        dim = points.shape[1]
+        old, dim, density = self.take(index), points.shape[1], np.zeros(weights.shape)
+        _mixture_density(np.arange(len(index)), *old._arrays, points, density)
         sums = np.zeros((len(old.share), dim + 1, dim + 1))
-        squares = np.zeros(len(old.share))
-        _moments(start, center, inverse, height, points, weights / density, sums, squares)
-        mass = sums[:, 0, 0] + 1e-100
-        effective = mass**2 / (squares + 1e-100)
-        trust, sums = (effective / (effective + inertia))[:, None, None], sums / mass[:, None, None]
-        shift = sums[:, 0, 1:]
-        cov = (
-            trust * (sums[:, 1:, 1:] - shift[:, :, None] * shift[:, None, :]) + (1 - trust) * old.covariance()
-        )
-        shift = shift * (effective / (effective + inertia**0.5))[:, None]
-        return TMixtures.of(old.owner, mass, old.center + shift, cov)
+        cubes, squares = np.zeros(old.center.shape), np.zeros(len(old.share))
+        _moments(*old._arrays, points, weights / density, sums, cubes, squares)
+        mass = sums[:, :1, 0] + 1e-100
+        effective, sums = mass**2 / (squares[:, None] + 1e-100), sums / mass[:, None]
+        trust, own = (effective / (effective + x) for x in (inertia, min(inertia, _AXIS_INERTIA)))
+        # All in the old components' own coordinates.
+        shift, before = sums[:, 0, 1:], _width(dim) ** -2
+        seen = sums[:, 1:, 1:] - shift[:, :, None] * shift[:, None, :]
+        variances = np.maximum(seen.diagonal(0, 1, 2), 1e-12)
+        rest = (own - trust) * variances + (1 - own) * before
+        cov = old.factor @ (trust[..., None] * seen + rest[..., None] * np.eye(dim)) @ old.factor.mT
+        skew = (cubes / mass - shift * (3 * variances + shift * shift)) / (SKEWNESS * variances**1.5)
+        skew = old.skew + skews * own * (skew.clip(-MOST_SKEW, MOST_SKEW) - old.skew)
+        shift = (old.factor @ shift[..., None])[..., 0] * effective / (effective + inertia**0.5)
+        return TMixtures.of(old.owner, mass[:, 0], old.center + shift, cov, skew)
+
+    def probes(self, axes: np.ndarray) -> np.ndarray:
+        """Each component's centre, and points up and then down these of its axes (components, d, points)."""
+        ways = self.factor[..., axes] * (_PROBE / _width(self.center.shape[1]))
+        return self.center[..., None] + np.concatenate([0 * ways[..., :1], ways, -ways], axis=2)
+
+    def shaped(self, axes: np.ndarray, heights: np.ndarray) -> "TMixtures":
+        """For components at modes: with the spreads and skews that log densities at the `probes` show."""
+        falls = np.nan_to_num(heights[:, :1] - heights[:, 1:], nan=_PROBE**2 / 2)
+        up, down = np.split((_PROBE / np.sqrt(2 * np.maximum(falls, 1e-9))).clip(0.5, 2.0), 2, axis=1)
+        # A cubic term in the log density parts the two sides by a third of the probe times the skewness.
+        skewness, factor, skew = 6 / _PROBE * (up - down) / (up + down), self.factor.copy(), self.skew.copy()
+        factor[..., axes] *= (up + down)[:, None] / 2
+        skew[:, axes] = (skewness / SKEWNESS).clip(-MOST_SKEW, MOST_SKEW)
+        center = self.center + (factor[..., axes] @ (SKEWNESS / 2 * skew[:, axes, None]))[..., 0]
+        return TMixtures(self.start, self.share, center, factor, skew)
 
     def covariance(self) -> np.ndarray:
         """The covariance of the normal piece that each component covers."""
@@ -154,13 +170,13 @@ class TMixtures:
         """Each mixture carried along its own map, x -> offset + matrix x."""
         offset, matrix = offset[self.owner], matrix[self.owner]
         center = offset + (matrix @ self.center[..., None])[..., 0]
-        return TMixtures(self.start, self.share, center, triangular(matrix @ self.factor))
+        return TMixtures(self.start, self.share, center, triangular(matrix @ self.factor), self.skew)
 
     def take(self, index: np.ndarray) -> "TMixtures":
         sizes = np.diff(self.start)[index]
         start = np.concatenate([[0], np.cumsum(sizes)])
         kept = np.repeat(self.start[index] - start[:-1], sizes) + np.arange(start[-1])
-        return TMixtures(start, self.share[kept], self.center[kept], self.factor[kept])
+        return TMixtures(start, self.share[kept], self.center[kept], self.factor[kept], self.skew[kept])
 
     def replaced(self, index: np.ndarray, *others: "TMixtures") -> "TMixtures":
         """These mixtures, with those of `others` in the places `index`."""
@@ -170,6 +186,7 @@ class TMixtures:
             np.concatenate([part.share for part in parts]),
             np.concatenate([part.center for part in parts]),
             np.concatenate([part.factor for part in parts]),
+            np.concatenate([part.skew for part in parts]),
         )
         order = np.arange(len(self.start) - 1)
         order[index] = len(order) + np.arange(len(index))
@@ -185,6 +202,7 @@ def _place(
     share: np.ndarray,
     center: np.ndarray,
     factor: np.ndarray,
+    skew: np.ndarray,
     points: np.ndarray,
 ) -> None:
     """Move standard t points onto the components, in runs chosen by systematic sampling."""
@@ -195,6 +213,10 @@ def _place(
             for k in range(start[index[task]], start[index[task] + 1]):
                 cumulative += share[k]
                 high = bounds[group] + int(size * cumulative + offsets[task, 0, group])
+                for a in range(dim):
+                    target, own = points[task, a, low:high], skew[k, a]
+                    for i in range(len(target) if own else 0):
+                        target[i] = skewed(target[i], own)
                 for a in range(dim - 1, -1, -1):  # last first, so that it can be done in place
                     target, origin, slope = points[task, a, low:high], center[k, a], factor[k, a, a]
                     for i in range(len(target)):
@@ -210,37 +232,47 @@ def _place(
 def _add_density(
     center: np.ndarray,
     inverse: np.ndarray,
+    skew: np.ndarray,
     height: float,
     points: np.ndarray,
     low: int,
     work: np.ndarray,
     total: np.ndarray,
 ) -> None:
-    """Add one component's density to `total`, for the points from `low` on."""
-    x, product, size = work[0], work[1], len(total)
+    """Add one component's density to `total`, for the points from `low` on. `work` is left with the points in
+    its own coordinates, from the third row on."""
+    product, slopes, size, narrow = work[0], work[1], len(total), 1 / degrees_of_freedom(len(center))
     for i in range(size):
         product[i] = 1.0
+    for i in range(size):
+        slopes[i] = height
     for a in range(len(center)):
-        origin = 0.0
+        x, origin = work[2 + a], 0.0
         for b in range(a + 1):
             origin -= inverse[a, b] * center[b]
+        source, slope = points[a, low:], inverse[a, a]
         for i in range(size):
-            x[i] = origin
+            x[i] = origin + slope * source[i]
         for b in range(0, a, 2):  # two at a time halves the stores
             first, second, slope = points[b, low:], points[b + 1, low:], inverse[a, b]
             other = inverse[a, b + 1] if b + 1 < a else 0.0
             for i in range(size):
                 x[i] += slope * first[i] + other * second[i]
-        source, slope = points[a, low:], inverse[a, a]
-        for i in range(size):
-            scaled = x[i] + slope * source[i]
-            product[i] *= 1.0 + scaled * scaled
+        own = skew[a]
+        if own != 0:
+            for i in range(size):
+                t, slope = unskewed(x[i], own)
+                product[i] *= 1.0 + narrow * t * t
+                slopes[i] *= slope
+        else:
+            for i in range(size):
+                product[i] *= 1.0 + narrow * x[i] * x[i]
     for _ in range(_doublings(len(center))):  # these and the sixth power below make the power (df + 1) / 2
         for i in range(size):
             product[i] *= product[i]
     for i in range(size):
         cube = product[i] * product[i] * product[i]
-        total[i] += height / (cube * cube)
+        total[i] += slopes[i] / (cube * cube)
 
 
 @jit()
@@ -249,17 +281,18 @@ def _mixture_density(
     start: np.ndarray,
     center: np.ndarray,
     inverse: np.ndarray,
+    skew: np.ndarray,
     height: np.ndarray,
     points: np.ndarray,
     density: np.ndarray,
 ) -> None:
-    work = np.empty((2, _TILE))
+    work = np.empty((2 + points.shape[1], _TILE))
     for task in range(len(index)):
         for low in range(0, points.shape[2], _TILE):
             for position in range(start[index[task]], start[index[task] + 1] + 1):
                 k = position if position < start[index[task] + 1] else len(height) - 1
                 total = density[task, low : low + _TILE]
-                _add_density(center[k], inverse[k], height[k], points[task], low, work, total)
+                _add_density(center[k], inverse[k], skew[k], height[k], points[task], low, work, total)
 
 
 @jit(fastmath=True)
@@ -267,15 +300,19 @@ def _moments(
     start: np.ndarray,
     center: np.ndarray,
     inverse: np.ndarray,
+    skew: np.ndarray,
     height: np.ndarray,
     points: np.ndarray,
     scaled_weights: np.ndarray,
     sums: np.ndarray,
+    cubes: np.ndarray,
     squares: np.ndarray,
 ) -> None:
-    """Weighted sums of (1, x - centre) times its transpose, over each component's part of the points."""
+    """Weighted sums over each component's part of the points, in its own coordinates x: of (1, x) times its
+    transpose, and of x cubed."""
     dim = points.shape[1]
-    work, parts, terms = np.empty((2, _TILE)), np.empty(_TILE), np.empty((dim + 1, _TILE))
+    work, parts = np.empty((2 + dim, _TILE)), np.empty(_TILE)
+    terms = work[1:]
     for task in range(len(start) - 1):
         for low in range(0, points.shape[2], _TILE):
             weights = scaled_weights[task, low : low + _TILE]
@@ -283,7 +320,7 @@ def _moments(
             for k in range(start[task], start[task + 1]):
                 for i in range(len(part)):
                     part[i] = 0.0
-                _add_density(center[k], inverse[k], height[k], points[task], low, work, part)
+                _add_density(center[k], inverse[k], skew[k], height[k], points[task], low, work, part)
                 total = 0.0
                 for i in range(len(part)):
                     part[i] = max(part[i] * weights[i], 1e-120)
@@ -291,9 +328,10 @@ def _moments(
                     total += part[i] * part[i]
                 squares[k] += total
                 for a in range(dim):
-                    source, origin = points[task, a, low:], center[k, a]
+                    x, total = terms[a + 1], 0.0
                     for i in range(len(part)):
-                        terms[a + 1, i] = source[i] - origin
+                        total += part[i] * x[i] * x[i] * x[i]
+                    cubes[k, a] += total
                 for a in range(dim + 1):
                     for b in range(a + 1):
                         total = 0.0

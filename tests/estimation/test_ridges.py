@@ -92,10 +92,13 @@ def test_an_uncentred_power_keeps_its_standard_error():
     assert uncentred.bse["b"] == pytest.approx(centred.bse["b"], rel=0.1)
 
 
-@pytest.mark.parametrize("seed", [4, 5])
+@pytest.mark.parametrize("seed", [3, 4, 5])
 @pytest.mark.long
 def test_an_error_that_the_effects_can_stand_in_for(seed):
-    """With one sample each and two effects, the error's sd is hard to tell from 0."""
+    """With one sample each and two effects, the error's sd is hard to tell from 0.
+
+    In the first study, a very low sample leaves a minor mode on a plateau, far from its subject's mass.
+    """
     cp = nl.compartments(cl=nl.lognormal("cl", 2), v=nl.lognormal("v", 25))
     model = nl.Model(nl.Normal(cp, error(0.15, "prop") * cp))
     table = study([1, 4, 12, 24], 80, dose=300)
@@ -117,7 +120,7 @@ def test_an_error_that_the_effects_can_stand_in_for(seed):
     bounds = [(0.5 * value, 1.5 * value) for value in fit.params]
     bounds[2] = (0.0, 0.2)
     best = optimize.minimize(lambda p: -exact(*p), fit.params, bounds=bounds)
-    assert fit.converged and fit.unidentified + fit.at_bound == ["prop"]
+    assert fit.converged and fit.unidentified + fit.at_bound in [["prop"], *[[]] * (seed == 3)]
     assert_agrees(fit, exact(*fit.params), 0.05)
     assert exact(*fit.params) > -best.fun - 0.1
 

@@ -221,3 +221,14 @@ def test_precise_data_that_leave_a_thin_curved_ridge():
     exact = sum(np.log(integrate.quad(lambda x, y=y: a.pdf(x) * b.pdf(y - x), 0, y)[0]) for y in sums)
     assert abs(found.llf - exact) < 4 * found.llf_se < 0.25
     assert found.subjects["draws"].median() < 4096
+
+
+def test_the_skews_of_fifty_occasions_do_not_multiply():
+    """Without an effect per subject, the likelihood is a product of integrals in one dimension."""
+    mean = nl.param("mean", 5.0) * np.exp(nl.effect("mean", sd=0.4, per="OCC"))
+    model = nl.Model(nl.Normal(mean, error(0.25, "prop") * mean))
+    table = model.simulate(study(range(100), 4).assign(OCC=lambda rows: rows["TIME"] // 2), seed=1)
+    found, apart = model.loglike(table, draws=1024), table.assign(ID=100 * table["ID"] + table["OCC"])
+    exact = grid_llf(apart, lambda rows, z: normal(rows, 5 * np.exp(0.4 * z), 1.25 * np.exp(0.4 * z)), 1)
+    assert abs(found.llf - exact) < 4 * found.llf_se < 0.3
+    assert found.subjects["ess"].min() > 256

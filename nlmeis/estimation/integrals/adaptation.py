@@ -65,6 +65,8 @@ def adapt(cohort: Cohort, plan: Plan, trial: Trial) -> tuple[Plan, tuple[Sums, i
         active = np.flatnonzero(matters & again & (draws <= trial.most) & ~plan.ridged)
         if not len(active):
             return plan, (totals(cohort, plan, before)[0], 0)
+    elif dim > _FEW and (cohort.occasions >= 0).any():
+        plan = replace(plan, proposals=_shaped(cohort, plan))
     active = active[np.argsort(draws[active], kind="stable")]
     draw, keys = trial.drawer.prepare(cohort, plan), unit_keys(cohort, trial.key)
 
@@ -93,6 +95,16 @@ def adapt(cohort: Cohort, plan: Plan, trial: Trial) -> tuple[Plan, tuple[Sums, i
     return plan, (totals(cohort, plan, plan.weights)[0], len(active))
 
 
+def _shaped(cohort: Cohort, plan: Plan) -> TMixtures:
+    """The slight misfits of many occasions multiply, until a first trial has too few good draws to show them.
+    But given a subject's own effects the occasions are nearly independent, so each is probed on its own."""
+    mixtures, axes = plan.proposals, np.flatnonzero(cohort.occasions >= 0)
+    z = mixtures.probes(axes)
+    return mixtures.shaped(
+        axes, cohort.log_integrand(plan.position, mixtures.owner, z) - 0.5 * (z * z).sum(1)
+    )
+
+
 def with_proposals(plan: Plan, units: np.ndarray, parts: Sequence[Improved]) -> Plan:
     proposals, stiffer, changed = zip(*parts, strict=True)
     stiffness = plan.stiffness.copy()
@@ -111,7 +123,7 @@ def improved(
     every, inertia, first = np.arange(len(poor)), 4 + dim * dim, plan.weights is None
     counts, poor = np.diff(mixtures.start), poor & (found.ess > 0)
     if first:
-        mixtures = mixtures.refit(every, batch.z, weights, inertia)
+        mixtures = mixtures.refit(every, batch.z, weights, inertia, skews=True)
     # With many effects, slight skews add up, and a first trial is poor merely for lying at the mode.
     seeds = _seeds(cohort, plan, batch, weights, first, poor & (not first or dim <= _FEW), counts)
     new = _uncovered(cohort, plan, found, mixtures, *seeds)
@@ -119,7 +131,7 @@ def improved(
         mixtures, stiffness = _grown(mixtures, stiffness, new)
         poor[new.owner] = True
     for _ in range((not first) + bool(len(new.owner))):
-        mixtures = mixtures.refit(every, batch.z, weights, inertia)
+        mixtures = mixtures.refit(every, batch.z, weights, inertia, skews=True)
     return Improved(mixtures, stiffness, poor)
 
 
@@ -217,10 +229,10 @@ def _grown(old: TMixtures, stiffness: np.ndarray, new: _Components) -> tuple[TMi
         (old.share, 1 / (had + added)[new.owner]),
         (old.center, new.centre),
         (old.covariance(), inverse(new.curvature)),
+        (old.skew, old.skew[old.start[new.owner]]),
     )
-    return TMixtures.of(*(np.concatenate(pair)[order] for pair in parts)), stiffness / (had + added)[
-        :, None, None
-    ]
+    grown = TMixtures.of(*(np.concatenate(pair)[order] for pair in parts))
+    return grown, stiffness / (had + added)[:, None, None]
 
 
 def _heavy(z: np.ndarray, weights: np.ndarray) -> np.ndarray:

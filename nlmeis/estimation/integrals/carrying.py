@@ -17,7 +17,7 @@ from .plan import Modes, Plan, Weights, normal_moments, shares
 
 # A row starts with a digest, the subject's key, its Laplace mass, its trial's draws, log mean, variance and
 # effective draws, and the component's share. Vectors and matrices follow, padded to the most effects.
-_NUMBERS, _VECTORS, _MATRICES = 8, 3, 3
+_NUMBERS, _VECTORS, _MATRICES = 8, 4, 3
 
 
 def _digests(cohort: Cohort) -> np.ndarray:
@@ -37,11 +37,13 @@ def table_of(cohort: Cohort, plan: Plan, dim: int) -> tuple[Plan, np.ndarray]:
     mixtures, weights, modes = plan.proposals, plan.weights, plan.modes
     assert weights is not None
     tried = weights.draws, weights.log_mean, weights.variance, weights.ess
-    mass = modes.peak + plan.position.log_prior - 0.5 * np.linalg.slogdet(modes.curvature)[1]
+    mass = modes.log_mass + plan.position.log_prior
     own, used = mixtures.owner, slice(cohort.dim)
     numbers = np.column_stack([_digests(cohort), cohort.keys[cohort.owner] >> 11, mass, *tried])[own]
     vectors, matrices = np.zeros((len(own), _VECTORS, dim)), np.zeros((len(own), _MATRICES, dim, dim))
-    vectors[..., used] = np.stack([mixtures.center, modes.point[own], plan.position.shifts[own]], axis=1)
+    vectors[..., used] = np.stack(
+        [mixtures.center, mixtures.skew, modes.point[own], plan.position.shifts[own]], axis=1
+    )
     for k, matrix in enumerate((mixtures.factor, modes.information[own], plan.position.factor)):
         matrices[:, k, used, used] = matrix
     rows = np.column_stack([numbers, mixtures.share, *(x.reshape(len(x), -1) for x in (vectors, matrices))])
@@ -55,6 +57,11 @@ def merged(tables: list[np.ndarray]) -> np.ndarray:
     return table[table[:, 1] == table[np.searchsorted(table[:, 0], table[:, 0]), 1]]
 
 
+def _width(table: np.ndarray) -> int:
+    """The effects that its rows have room for."""
+    return (isqrt(_VECTORS**2 + 4 * _MATRICES * (table.shape[1] - _NUMBERS)) - _VECTORS) // (2 * _MATRICES)
+
+
 def taken_up(cohort: Cohort, _: None, x: np.ndarray, table: np.ndarray) -> tuple[Plan | None, float]:
     """A plan that is ready to be located at `x`, and its Laplace log likelihood as it was. That is NaN if
     the table lacks a unit."""
@@ -63,12 +70,11 @@ def taken_up(cohort: Cohort, _: None, x: np.ndarray, table: np.ndarray) -> tuple
     if (first == last).any():
         return None, np.nan
     rows, start = table[ranges(first, last - first)], np.append(0, np.cumsum(last - first))
-    width, own = isqrt((table.shape[1] - _NUMBERS) // _MATRICES), start[:-1]
+    width, own = _width(table), start[:-1]
     numbers, vectors, matrices = np.split(rows, [_NUMBERS, _NUMBERS + _VECTORS * width], axis=1)
-    centre, mode, shifts = vectors.reshape(-1, _VECTORS, width)[..., :dim].swapaxes(0, 1).copy()
-    factor, information, population = matrices.reshape(-1, _MATRICES, width, width)[..., :dim, :dim].swapaxes(
-        0, 1
-    )
+    centre, skew, mode, shifts = vectors.reshape(-1, _VECTORS, width)[..., :dim].swapaxes(0, 1).copy()
+    matrices = matrices.reshape(-1, _MATRICES, width, width)[..., :dim, :dim]
+    factor, information, population = matrices.swapaxes(0, 1)
     (mass, draws, log_mean, variance, ess), position = numbers[own, 2:-1].T, cohort.position(x, 0.0)
     position.shifts[:] = shifts[own]
     cross, none = np.zeros((cohort.size, dim, len(cohort.roles.direct))), np.zeros(cohort.size, np.int64)
@@ -77,7 +83,7 @@ def taken_up(cohort: Cohort, _: None, x: np.ndarray, table: np.ndarray) -> tuple
     plan = Plan(
         position._replace(factor=population[0]),
         modes,
-        TMixtures(start, numbers[:, -1].copy(), centre, factor.copy()),
+        TMixtures(start, numbers[:, -1].copy(), centre, factor.copy(), skew),
         modes.information,
         ridged=none > 0,
         weights=Weights(

@@ -12,7 +12,7 @@ from ..parallel.workers import total
 from .adaptation import Improved, improved, with_proposals
 from .chain import Chained, Sums
 from .differences import Request
-from .drawing import Batch, Drawer, unit_keys
+from .drawing import Batch, Drawer
 from .plan import Plan, Weights, joined, taken
 from .scores import Scorer, Scores
 from .weighing import Round, pooled, totals, updated, weighed
@@ -47,7 +47,7 @@ def differentiate(
         if worse.any():
             part = Batch(batch.units[worse], batch.z[worse], batch.log_density[worse], batch.bounds)
             better = improved(cohort, plan, part, taken(found, worse), weights[worse], worse[worse])
-            mended[part.units[0]], keys = (part.units, better), branch(unit_keys(cohort, key), 1)[part.units]
+            mended[part.units[0]], keys = (part.units, better), branch(own.keys[part.units] + 1, 0)
             batch.z[worse], batch.log_density[worse] = better.proposals.draw(
                 np.arange(len(keys)), keys, batch.z.shape[2], groups, getattr(drawer, "qmc", True)
             )
@@ -96,8 +96,10 @@ def differentiate(
         latest = weights.draws >= trial.draws
         if mended:
             units, better = zip(*(mended[first] for first in sorted(mended)), strict=True)
-            plan = replace(with_proposals(plan, np.concatenate(units), better), unsettled=plan.unsettled)
-            latest[np.concatenate(units)] = True
+            changed = np.isin(range(cohort.size), np.concatenate(units))
+            kept = {"unsettled": plan.unsettled, "mends": plan.mends + changed.astype(np.uint64)}
+            plan = replace(with_proposals(plan, np.concatenate(units), better), **kept)
+            latest |= changed
         plan = replace(plan, weights=updated(trial, taken(weights, latest)))
     return plan, total(list(sums))._replace(
         gradient=gradient, hessian=hessian, outer=outer, gradient_cov=parts.T @ parts

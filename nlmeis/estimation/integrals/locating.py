@@ -1,5 +1,6 @@
 """Climbing to each unit's modes, which is where its proposal starts."""
 
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -147,6 +148,22 @@ def _climbs(cohort: Cohort, position: Position, starts: np.ndarray) -> climbing.
     return joined(in_pieces(cohort, piece, every, lanes_for(cohort, cohort.dim) * starts.shape[1], 5))
 
 
+def _at_the_mass(cohort: Cohort, plan: Plan, scales: np.ndarray, precision: float) -> Plan:
+    """A plan moves as its mode does. So where draws have found far more mass than lies around that, as they
+    may beyond a plateau, the mode uphill from the largest component takes over."""
+    mixtures, modes = plan.proposals, plan.modes
+    units = np.flatnonzero((plan.log_means > modes.log_mass + 1) & (np.diff(mixtures.start) > 1))
+    if not len(units):
+        return plan
+    largest = np.lexsort((mixtures.share, mixtures.owner))[mixtures.start[units + 1] - 1]
+    found = _followed(cohort, plan.position, units, mixtures.center[largest], scales, precision)
+    better = found.log_mass > modes.log_mass[units] + 1
+    stiffness, modes = plan.stiffness.copy(), Modes(*(field.copy() for field in modes))
+    for whole, part in zip((stiffness, *modes), (found.information, *found), strict=True):
+        whole[units[better]] = part[better]
+    return replace(plan, modes=modes, stiffness=stiffness)
+
+
 def locate(
     cohort: Cohort,
     old: Plan | None,
@@ -158,11 +175,9 @@ def locate(
 ) -> tuple[Plan, Pooled]:
     """The plan at `x`. `scales` are changes of the direct parameters that one subject would just notice."""
     position, every, dim = cohort.position(x, tolerance), np.arange(cohort.size), cohort.dim
-    start = (
-        np.zeros((cohort.size, dim))
-        if old is None
-        else predicted(cohort, old, position, old.modes.information)[0]
-    )
+    if proposals == "keep" and old is not None and old.log_means is not None:
+        old = _at_the_mass(cohort, old, scales, precision)
+    start = predicted(cohort, old, position, old.modes.information)[0] if old else np.zeros((len(every), dim))
     explores = proposals in ("known", "explore") and dim > 0
     if explores:
         coarse = position._replace(tolerance=_EXPLORING_TOLERANCE)
@@ -177,9 +192,7 @@ def locate(
 
     found = in_pieces(cohort, piece, every, lanes_for(cohort, dim + cohort.roles.owners.shape[1]), 3)
     modes = joined(found)
-    curvature = modes.curvature
-    cov = inverse(curvature)
-    laplace, share = shares(cohort, modes.peak + position.log_prior - 0.5 * np.linalg.slogdet(curvature)[1])
+    cov, (laplace, share) = inverse(modes.curvature), shares(cohort, modes.log_mass + position.log_prior)
     for subject in np.flatnonzero(~np.isfinite(laplace)).tolist():  # one impossible class does no harm
         raise cohort.impossible(position, subject, scattered(dim, 64, 1.5))
 

@@ -47,6 +47,11 @@ class Modes(NamedTuple):
     def curvature(self) -> np.ndarray:
         return with_prior(self.information)
 
+    @property
+    def log_mass(self) -> np.ndarray:
+        """Laplace's approximation of each integral."""
+        return self.peak - 0.5 * np.linalg.slogdet(self.curvature)[1]
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -63,6 +68,8 @@ class Plan:
     errors: tuple[np.ndarray, np.ndarray] | None = None  # of the latest gradient: subjects, and their parts
     unsettled: np.ndarray | None = None  # the units whose proposals have changed much since `weights`
     log_means: np.ndarray | None = None  # of each unit's weights, in the draws of the latest gradient
+    # How often each proposal was fitted to the gradient's draws. It fits those too well to use them again.
+    mends: np.ndarray | int = 0
 
 
 def joined(parts: Sequence[Any], order: np.ndarray | None = None) -> Any:

@@ -119,7 +119,7 @@ def totals(cohort: Cohort, plan: Plan, weights: Weights) -> tuple[Sums, np.ndarr
 class Round:
     def __init__(self, cohort: Cohort, plan: Plan, drawer: Drawer, key: int, draws: int | None) -> None:
         self.cohort, self.plan, self._most = cohort, plan, drawer.most_at_once
-        self._draw, self._keys = drawer.prepare(cohort, plan), unit_keys(cohort, key)
+        self._draw, self.keys = drawer.prepare(cohort, plan), unit_keys(cohort, key) + plan.mends
         draws = draws if cohort.dim else 1
         own = plan.draws if draws is None else np.full(len(cohort.subjects), draws)
         assert own is not None
@@ -133,7 +133,7 @@ class Round:
                 -(-draws // self._most),
             )
             for number in range(parts):
-                yield from self._draw(units, branch(self._keys[units], number), (draws + number) // parts)
+                yield from self._draw(units, branch(self.keys[units], number), (draws + number) // parts)
 
     def in_pieces(self, function: Any, evaluations: Any, numbers: float, more: Any = 0.0) -> list:
         """Each draw takes `evaluations` of the model, and holds `numbers`. Each unit holds `more`."""

@@ -10,9 +10,8 @@ from ..optimizing.climbing import Point
 from ..optimizing.identification import identified, widened
 from .rough import Rough
 
-_SMALL = (
-    0.2  # of its typical size: a parameter that the data cannot tell from a bound is at it only if so near
-)
+# Of its typical size: a parameter that the data cannot tell from a bound is at it only if so near.
+_SMALL = 0.2
 
 
 class Covariance(NamedTuple):
@@ -51,8 +50,11 @@ def covariance(rough: Rough, point: Point, x: np.ndarray) -> tuple[Covariance, l
     response = jacobian @ inverse
     variance = (response * jacobian).sum(axis=1)
     at_bound, unidentified = np.zeros((2, len(point.x)), bool)
-    unidentified[free] = 2 * ((jacobian @ found.flat) ** 2).sum(axis=1) > variance
-    unidentified[free] |= point.logged & (variance > point.quadratic.room**2)
+    # An error's sd is level toward 0 though its square is well enough known, so the others keep their errors.
+    lost = point.logged & (variance > point.quadratic.room**2)
+    flat = jacobian @ found.flat
+    flat = flat[:, (2 * flat[lost] ** 2 < variance[lost, None]).all(axis=0)]
+    unidentified[free] = lost | (2 * (flat**2).sum(axis=1) > variance)
     own, stuck = np.ones(len(point.x), bool), np.zeros(len(point.x), bool)  # own: its coordinate is itself
     for _, places in coordinates.free_blocks:
         own[places] = False

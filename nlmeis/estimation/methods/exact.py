@@ -90,9 +90,12 @@ class Exact(Method):
 
     def derivatives(self, near: Point) -> Point:
         frozen = self.planned(near.x, near.state)
-        point = self._at(self._settled(frozen) if self._chooses else frozen, True, stays=True)
-        while not point.final:
-            point = self._at(point.state, True, stays=True)
+        frozen = self._settled(frozen) if self._chooses else frozen
+        for _ in range(_PATIENCE):
+            point = self._at(frozen, True, stays=True)
+            if point.final:
+                break
+            frozen = point.state
         return point
 
     def _second_draws(self, point: Point) -> int:

@@ -210,6 +210,7 @@ class Likelihood:
         along = np.linalg.inv(basis) * point.chart.centre
         fall, error = -point.gradient @ along, np.sqrt(((point.gradient_cov @ along) * along).sum(axis=0))
         spent = noisy & (fall > 0) & (fall < 2 * _SLIGHT + error)
+        spent &= ((outer @ along) * along).sum(axis=0) < _SLIGHT + error**2  # or noise could hide a slope
         hessian, expected = basis.T @ hessian @ basis, noisy | point.expected
         return replace(point, hessian=hessian, expected=expected, logged=noisy, held=spent | point.held)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...binding.cohort import Cohort
+from ...binding.cohort import Cohort, Undefined
 from ...kernels.threads import in_threads
 
 Step = Callable[..., tuple[Any, Any]]
@@ -13,7 +13,10 @@ Step = Callable[..., tuple[Any, Any]]
 
 def run_step(step: Step, cohort: Cohort, state: Any, *args: Any) -> tuple[Any, Any]:
     with np.errstate(all="ignore"):  # draws far in the tails overflow as a matter of course
-        return step(cohort, state, *args)
+        try:
+            return step(cohort, state, *args)
+        except np.linalg.LinAlgError as error:  # which a search can step back from
+            raise Undefined(0, "some subject's likelihood is too steep to be computed") from error
 
 
 class Workers:
