@@ -1,6 +1,6 @@
 """Measures screening and the searches. The tables in docs/building.md come from it.
 
-python benchmarks/building.py null [STUDIES]         screening's p-values with no true relation
+python benchmarks/building.py null [STUDIES] [SEED]  screening's p-values with no true relation
 python benchmarks/building.py recovery [STUDIES] [SEED]  select_model on simulated studies
 python benchmarks/building.py datasets [NAME ...]    select_model beside each data set's usual model
 python benchmarks/building.py stepwise               PsN's search of phenobarbital
@@ -51,7 +51,8 @@ def design(subjects, times, amounts=(100.0,)):
     return table.assign(AMT=(table["TIME"] == 0) * np.resize(amounts, subjects)[table["ID"]])
 
 
-def null(studies=100):
+def null(studies=100, first=1000):
+    """The weight of a correlation's normal approximation was chosen on the seeds below 400."""
     cp = nl.compartments(ka=nl.lognormal("ka", 1.2, 0.5), cl=nl.lognormal("cl", 4), v=nl.lognormal("v", 30))
     rich = nl.Model(nl.parts.proportional(cp, 0.15))
     cl, v = nl.lognormal("cl", 4, 0.24), nl.lognormal("v", 30, 0.16)
@@ -60,7 +61,7 @@ def null(studies=100):
     )
     for label, model, subjects in (("rich", rich, 12), ("sparse", sparse, 200)):
         tables, shrinkage, seconds = [], [], []
-        for seed in range(int(studies)):
+        for seed in range(int(first), int(first) + int(studies)):
             rng = np.random.default_rng(seed)
             times = (
                 rng.uniform([0.3, 3], [3, 8], (subjects, 2)) if model is sparse else [0.5, 1, 2, 4, 8, 12, 24]

@@ -11,14 +11,21 @@ from ..errors import ModelError
 from ..estimation.conditionals import Conditionals
 from ..estimation.estimate import Problem
 from ..estimation.methods.rough import Rough
+from ..estimation.optimizing.climbing import Point
 from ..estimation.settings import Settings
+from ..model.blocks import Effect
 from ..model.distributions import Continuous
-from ..model.specification import Specification
+from ..model.specification import Specification, correlation_name
 from ..results.results import Results
 
 PROMISING = 1 / 3  # of the fall that a term needs. A score misses the fall by far less than that
 _DRAWS = 256
 _COLLINEAR = 1e-4  # of a term's information is left beside the other parameters
+# The subjects that a normal approximation of a correlation's information counts as. With much fewer, the
+# noise of the subjects' own squared scores makes tests of 40 to 200 subjects reject too often.
+_AS_SUBJECTS = 80
+
+Pairs = list[tuple[Effect, Effect]]
 
 
 class Score(NamedTuple):
@@ -45,6 +52,33 @@ def _settings(fit: Results, seed: int) -> Settings:
     return replace(fit.settings, method="is", proposal=None, scheme="N3", tol=None, draws=_DRAWS, seed=seed)
 
 
+def _derivatives(
+    fit: Results, extended: Specification, seed: int, threads: int | None, client: Any, rough: bool = False
+) -> tuple[Problem, Point]:
+    """Of a larger model, at the fit's estimates."""
+    known = {name: value for name, value in fit.params.items() if name in extended.free_names}
+    problem = Problem(extended, fit.data, extended.values(known), _settings(fit, seed), threads, client)
+    with problem.naming_rows():
+        point = Rough(problem.likelihood)(problem.inside(), careful=rough)
+        return problem, point if rough else problem.method().derivatives(point)
+
+
+def _inverse(information: np.ndarray) -> np.ndarray:
+    """Without the flat directions, whatever the parameters' units."""
+    size = np.sqrt(np.abs(information.diagonal())) + 1e-150
+    return np.linalg.pinv(information / np.outer(size, size), 1e-7, True) / np.outer(size, size)
+
+
+def _efficient(
+    gradient: np.ndarray, information: np.ndarray, own: list[int], others: list[int]
+) -> np.ndarray:
+    """Two rows: the score of each of `own` beside the `others`, and its variance."""
+    cross = information[np.ix_(own, others)]
+    adjusted = cross @ _inverse(information[np.ix_(others, others)])
+    left = information[own, own] - (adjusted * cross).sum(axis=1)
+    return np.array([gradient[own] - adjusted @ gradient[others], left])
+
+
 def term_scores(
     fit: Results,
     extended: Specification,
@@ -61,18 +95,12 @@ def term_scores(
     information grows with the score itself, and would make the variance of a strong term negative. `rough`
     scores take a few draws around each mode, which is enough to rank the terms.
     """
-    known = {name: value for name, value in fit.params.items() if name in extended.free_names}
-    problem = Problem(extended, fit.data, extended.values(known), _settings(fit, seed), threads, client)
-    with problem.naming_rows():
-        point = Rough(problem.likelihood)(problem.inside(), careful=rough)
-        point = point if rough else problem.method().derivatives(point)
+    problem, point = _derivatives(fit, extended, seed, threads, client, rough)
     names, tested = np.array(extended.free_names), [name for own in terms for name in own]
     others = ~np.isin(names, [*tested, *fit.at_bound])
     others[point.chart.slots] = others[problem.study.roles.error_sds] = False  # type: ignore[attr-defined]
     information = -point.hessian
-    size = np.sqrt(np.abs(information.diagonal()[others])) + 1e-150
-    inverse = np.linalg.pinv(information[np.ix_(others, others)] / np.outer(size, size), 1e-7, True)
-    inverse /= np.outer(size, size)
+    inverse = _inverse(information[np.ix_(others, others)])
 
     def score(own: Sequence[str]) -> Score:
         alone = np.eye(len(names))[:, [extended.free_names.index(name) for name in own]]
@@ -93,11 +121,14 @@ def term_scores(
     return [score(own) for own in terms]
 
 
-def correlation_scores(fit: Results, seed: int, threads: int | None) -> dict[tuple[str, str], Score]:
+def correlation_scores(
+    fit: Results, seed: int, threads: int | None, client: Any, rough: bool = False
+) -> dict[tuple[str, str], Score]:
     """Of each pair of effects per subject that the model takes as independent.
 
-    A subject's draws give the slope s and the curvature W of its log likelihood in its effects' mean. A
-    change A of their covariance then has the score tr((ss' - W) A) / 2, and the information tr(WAWB) / 2.
+    The score's variance is pooled from two estimates. A normal approximation is steady, but too large on
+    sparse data. The subjects' own scores are right on average, but noisy where they are few. `rough` scores
+    take the former alone, which is enough to rank the pairs.
     """
     spec = fit.spec
     if spec.level is not None:
@@ -110,6 +141,47 @@ def correlation_scores(fit: Results, seed: int, threads: int | None) -> dict[tup
     pairs = [p for p in combinations(live, 2) if not any(set(p) <= set(group) for group in spec.groups)]
     if not pairs:
         return {}
+    found, told = _by_normal_approximation(fit, pairs, seed, threads)
+    if not rough:
+        own, share = _by_subjects(fit, pairs, seed, threads, client)
+        found = share * own + (1 - share) * found
+    return {
+        (first.name, second.name): Score(gradient**2 / variance, 1, np.array([gradient / variance]))
+        if is_told
+        else Score(np.nan, 0, np.zeros(1))
+        for (first, second), gradient, variance, is_told in zip(pairs, *found, told, strict=True)
+    }
+
+
+def _by_subjects(
+    fit: Results, pairs: Pairs, seed: int, threads: int | None, client: Any
+) -> tuple[np.ndarray, float]:
+    """Each pair's score and its variance, from what the fit's other parameters leave of the subjects' scores
+    in a regression; and the weight that those deserve."""
+    paired = {effect.name for pair in pairs for effect in pair}
+    groups = [[effect.name for effect in group] for group in fit.spec.groups]
+    block = [name for group in groups if paired & set(group) for name in group]
+    extended = fit.spec.changed(correlated=[block, *(x for x in fit.spec.correlated if x[0] not in block)])
+    point, names = _derivatives(fit, extended, seed, threads, client)[1], extended.free_names
+    back = np.linalg.pinv(point.chart.jacobian())  # type: ignore[attr-defined]
+    own = [names.index(correlation_name(*pair)) for pair in pairs]
+    others = [names.index(name) for name in fit.spec.free_names if name not in fit.at_bound]
+    found = _efficient(point.gradient @ back, back.T @ point.outer @ back, own, others)
+    subjects = int(fit.has_data.sum())
+    left = max(subjects - len(others), 0)  # the regression's degrees of freedom
+    found[1] *= subjects / max(left, 1)
+    return found, left / (left + _AS_SUBJECTS)
+
+
+def _by_normal_approximation(
+    fit: Results, pairs: Pairs, seed: int, threads: int | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each pair's score and its variance beside the fit's variances; and whether those leave any of it.
+
+    A subject's draws give the slope s and the curvature W of its log likelihood in its effects' mean. A
+    change A of their covariance then has the score tr((ss' - W) A) / 2, and the information tr(WAWB) / 2.
+    """
+    spec = fit.spec
     problem = Problem(spec, fit.data, fit.estimate.values, _settings(fit, seed), threads)
     design, free = problem.design, set(spec.free_names) - set(fit.at_bound)
     estimated = [(e, e) for e in spec.effects if e.sd.name in free]
@@ -137,17 +209,9 @@ def correlation_scores(fit: Results, seed: int, threads: int | None) -> dict[tup
     information[:-1, -1], information[-1, -1] = information[-1, :-1], fit.nobs / 2
     scaled = len(problem.study.roles.error_sds) > 0 and spec.endpoints_of(Continuous).all()
     others = [*range(len(estimated)), *[len(changes)] * bool(scaled)]
-    size = np.sqrt(information.diagonal()) + 1e-150
-    gradient, information = gradient / size, information / np.outer(size, size)
-    adjusted = information[:, others] @ np.linalg.pinv(information[np.ix_(others, others)], 1e-7, True)
-    gradient = gradient - adjusted @ gradient[others]
-    left = (information - adjusted @ information[others]).diagonal()
-    return {
-        (first.name, second.name): Score(gradient[k] ** 2 / left[k], 1, gradient[[k]] / (left * size)[k])
-        if left[k] > _COLLINEAR
-        else Score(np.nan, 0, np.zeros(1))
-        for k, (first, second) in enumerate(pairs, len(estimated))
-    }
+    tested = list(range(len(estimated), len(changes)))
+    found = _efficient(gradient, information, tested, others)
+    return found, found[1] > _COLLINEAR * information[tested, tested]
 
 
 def variance_drop(fit: Results, name: str, varying: Sequence[str]) -> float:

@@ -50,7 +50,7 @@ def screen(
     )
     if flag("correlations", correlations):
         table = pd.concat(
-            [part for part in (table, correlation_table(fit, seed, threads)) if len(part)] or [table]
+            [part for part in (table, correlation_table(fit, seed, threads, client)) if len(part)] or [table]
         )
     return table
 
@@ -97,11 +97,13 @@ def relation_table(
     return _table(rows)
 
 
-def correlation_table(fit: Results, seed: int, threads: int | None) -> pd.DataFrame:
+def correlation_table(
+    fit: Results, seed: int, threads: int | None, client: Any, rough: bool = False
+) -> pd.DataFrame:
     return _table(
         [
             (first, f"eta_{second}", "correlation", score.df, *score.judged(fit.has_data.sum(), 1))
-            for (first, second), score in correlation_scores(fit, seed, threads).items()
+            for (first, second), score in correlation_scores(fit, seed, threads, client, rough).items()
         ]
     )
 

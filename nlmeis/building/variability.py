@@ -71,7 +71,7 @@ def correlations(at: Stand) -> Iterator[Move]:
         return
     group = {name: frozenset([name]) for name in old.effects}
     group |= {name: own for own in old.correlated for name in own}
-    table = correlation_table(fit, at.search.settings.seed, at.search.fitter.threads)
+    table = correlation_table(fit, at.search.settings.seed, at.search.fitter.threads, None, rough=True)
     for (first, second), drop in table["drop"].fillna(0).items():
         drops.setdefault(group[first] | group[second.removeprefix("eta_")], []).append(drop)
     for joined, own in drops.items():

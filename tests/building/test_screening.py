@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import nlmeis as nl
-from nlmeis.building.scores import variance_drop
+from nlmeis.building.scores import correlation_scores, variance_drop
 
 QUIET = {"threads": 1, "progress": False}
 LEVEL = nl.param("level", 0.0) + nl.effect("level", 1.0)
@@ -78,6 +78,23 @@ def test_pvalues_are_uniform_under_shrinkage():
         assert fit.shrinkage.max() > 0.4
         found += list(fit.screen({"v": names})["pvalue"])
     assert stats.kstest(found, "uniform").pvalue > 0.001
+
+
+def test_a_correlations_score_has_the_variance_that_is_claimed_on_sparse_data():
+    """It implies a standard error of the correlation, which a fit of that measures."""
+    rng, count = np.random.default_rng(0), 1500
+    times = np.column_stack([np.zeros(count), rng.uniform([0.3, 3], [3, 8], (count, 2))]).ravel()
+    design = pd.DataFrame({"ID": np.arange(count).repeat(3), "TIME": times, "AMT": 100 * (times == 0)})
+    cp = nl.compartments(
+        ka=nl.param("ka", 1.2, lower=0), cl=nl.lognormal("cl", 4, 0.24), v=nl.lognormal("v", 30, 0.16)
+    )
+    error = nl.parts.proportional(cp, 0.3)
+    model = nl.Model(error)
+    data = model.simulate(design, seed=0)
+    fit = model.fit(data, **QUIET)
+    (score,) = correlation_scores(fit, 0, 1, None).values()
+    actual = nl.Model(error, correlated=[["cl", "v"]]).fit(data, start=fit.params, **QUIET).bse["corr_cl_v"]
+    assert abs(score.step.item()) / score.statistic**0.5 == pytest.approx(actual, rel=0.15)
 
 
 def test_a_missing_correlation_is_scored_as_its_fit_gains():
