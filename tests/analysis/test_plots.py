@@ -169,6 +169,19 @@ def test_pictures_of_one_panel_share_a_figure_of_the_users():
         fit.plot_individuals([1, 2], ax=axes[0])
 
 
+def test_pictures_of_the_estimation_take_texts_and_axes():
+    fit, labels = theophylline_fit(), {"cl": "Clearance", "ID": "Patient"}
+    for plot, count, options, expected in [
+        (fit.plot_convergence, 1 + len(fit.params), {"units": {"cl": "L/h"}}, "Clearance (L/h)"),
+        (fit.plot_weights, 3, {}, "Patient"),
+        (fit.plot_laplace_errors, 2, {}, "Patient"),
+    ]:
+        figure = Figure()
+        assert plot(ax=figure.subplots(1, count), labels=labels, **options) is figure
+        assert all(ax.has_data() for ax in figure.axes) and not figure.legends and not figure.get_suptitle()
+        assert expected in {text for ax in figure.axes for text in (ax.get_title(), ax.get_ylabel())}
+
+
 def test_strata_get_their_own_points_or_subjects():
     base = theophylline_fit()
     fit = base.model.evaluate(base.data.assign(ARM=np.where(base.data["ID"] < 4, "a", "b")), base.params)

@@ -201,8 +201,15 @@ class Pictures(Checks):
         check = predictive.predictive_check(self._fitted, replicates, seed, **options)
         return predictive_picture(self._fitted, check, _scale(log), ax, texts)
 
-    def plot_convergence(self) -> "Figure":
+    def plot_convergence(self, *, ax: Any = None, labels: Texts = None, units: Texts = None) -> "Figure":
         """The likelihood and the parameters at each step of the optimizer.
+
+        Parameters
+        ----------
+        ax : matplotlib axes, optional
+            To draw on, one for the likelihood and one for each free parameter.
+        labels, units : dict, optional
+            Text by the parameters' names.
 
         Returns
         -------
@@ -214,10 +221,17 @@ class Pictures(Checks):
         """
         from ..plots.estimation import convergence
 
-        return convergence(self)
+        return convergence(self, ax, self._labels(labels, units))
 
-    def plot_weights(self) -> "Figure":
+    def plot_weights(self, *, ax: Any = None, labels: Texts = None) -> "Figure":
         """Effective sample sizes, Monte Carlo errors, and the weights of the worst subjects.
+
+        Parameters
+        ----------
+        ax : matplotlib axes, optional
+            To draw on, one for each of the three panels.
+        labels : dict, optional
+            Text by name, as in {"ID": "Patient"}.
 
         Returns
         -------
@@ -229,10 +243,17 @@ class Pictures(Checks):
         """
         from ..plots.estimation import weights
 
-        return weights(self._fitted)
+        return weights(self._fitted, ax, self._labels(labels, None))
 
-    def plot_laplace_errors(self) -> "Figure":
+    def plot_laplace_errors(self, *, ax: Any = None, labels: Texts = None) -> "Figure":
         """What Laplace's approximation adds to each subject's -2 log L.
+
+        Parameters
+        ----------
+        ax : matplotlib axes, optional
+            To draw on, one for each of the two panels.
+        labels : dict, optional
+            Text by name, as in {"ID": "Patient"}.
 
         Returns
         -------
@@ -244,7 +265,7 @@ class Pictures(Checks):
         """
         from ..plots.estimation import laplace_errors
 
-        return laplace_errors(self.laplace_errors())
+        return laplace_errors(self.laplace_errors(), ax, self._labels(labels, None))
 
 
 def plot_forest(*fits: Results, labels: Texts = None, units: Texts = None, **named: Results) -> "Figure":

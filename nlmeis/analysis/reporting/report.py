@@ -70,7 +70,7 @@ def _contents(
         contents.append(("Monte Carlo error", partial(_monte_carlo, fit)))
         contents.append(("Laplace's error", fit.plot_laplace_errors))
     if fit.estimate.optimized:
-        contents.append(("Convergence", fit.plot_convergence))
+        contents.append(("Convergence", partial(fit.plot_convergence, **texts)))
     return contents
 
 
