@@ -53,10 +53,8 @@ def jobs(fit, folder):
     people = data.groupby("ID")[["WT", "SEX"]].first()
     steady = nl.regimen(250, every=12, ss=True, times=[2, 12], subjects=people)
     course, visits = nl.regimen(250, every=12, doses=20, times=[48, 96, 240], subjects=people), [48, 96]
-    reduced, planned = (
-        model.fix(cl_wt=0).fit(data, start=params.drop("cl_wt"), threads=1, **QUIET),
-        steady[:3],
-    )
+    reduced = model.fix(cl_wt=0).fit(data, start=params.drop("cl_wt"), threads=1, **QUIET)
+    planned = steady[:3]
     data.to_csv(table, index=False), (folder / "model.py").write_text(MODEL), fit.save(folder / "old.nlmeis")
     some = steady[steady["ID"] % 10 == 0]
     one, uncensored = {"threads": 1, **QUIET}, data.drop(columns="CENS")

@@ -90,10 +90,8 @@ def _michaelis_menten(time, dv, amount, evid, ka, vm, km, v, prop):
                         centrals[stage] = ka[i, m] * a - vm[i, m] * b / (km[i, m] * v[i, m] + b)
                     first, depot_error, central_error = 1, 0.0, 0.0
                     for j in range(7):
-                        depot_error, central_error = (
-                            depot_error + E[j] * depots[j],
-                            central_error + E[j] * centrals[j],
-                        )
+                        depot_error = depot_error + E[j] * depots[j]
+                        central_error = central_error + E[j] * centrals[j]
                     error = max(
                         abs(depot_error) / (abs(a) + 1e-2 * peak), abs(central_error) / (abs(b) + 1e-7 * peak)
                     )

@@ -132,9 +132,8 @@ def simulated(seed):
     else:
         observed = getattr(nl.parts, error)(cp, *sizes[error])
     model = nl.Model(observed, **more)
-    first = (
-        0.7 if route == "lag" and error in ("proportional", "lognormal") else 0.25
-    )  # a 0 has no such error
+    # Before the lag the prediction is 0, which has no such error.
+    first = 0.7 if route == "lag" and error in ("proportional", "lognormal") else 0.25
     table = design(30, [first, first + 0.25, 1.2, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 36], (50.0, 100.0, 200.0))
     if route in ("infusion", "zero order"):
         table["RATE"] = (table["AMT"] > 0) * (-2 if route == "zero order" else table["AMT"])

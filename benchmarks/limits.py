@@ -38,15 +38,11 @@ def nested(function, depth):
 def cases():
     data, huge = nl.datasets.load("theophylline"), 10**5
     cp = nl.compartments(cl=nl.lognormal("cl", 2.7), v=nl.lognormal("v", 30), ka=1.5)
-    model, rows = (
-        normal(cp),
-        pd.DataFrame({"ID": 1, "TIME": np.arange(5000), "DV": 1.0, "K": np.arange(5000)}),
-    )
+    model = normal(cp)
+    rows = pd.DataFrame({"ID": 1, "TIME": np.arange(5000), "DV": 1.0, "K": np.arange(5000)})
     fit, crowd, target = model.fit(data), nl.regimen(1, times=[1], subjects=5000), {"AUC": (0, 1)}
-    long, spells = (
-        nl.regimen(1, 1, 10**6, times=[10**6]),
-        pd.DataFrame({"ID": range(5000), "TIME": 1, "DV": 0}),
-    )
+    long = nl.regimen(1, 1, 10**6, times=[10**6])
+    spells = pd.DataFrame({"ID": range(5000), "TIME": 1, "DV": 0})
     stacked = nl.regimen(1, 1, 10**6, times=[10**6], subjects=5000)
 
     def repeated(rate):

@@ -58,11 +58,9 @@ def conjugate():
     """A line with a random intercept, known sds and a normal prior."""
     mean = nl.param("b0", 1.0) + nl.param("b1", 0.5) * nl.time + nl.effect("b0", 0.8)
     model = nl.Model(nl.Normal(mean, 0.5)).fix(sd_b0=0.8)
-    data, centre, spread = (
-        _study(model, 10, [0.0, 1.0, 2.0], 0),
-        np.array([0.0, 1.0]),
-        np.array([[1, -0.2], [-0.2, 0.25]]),
-    )
+    data = _study(model, 10, [0.0, 1.0, 2.0], 0)
+    centre = np.array([0.0, 1.0])
+    spread = np.array([[1, -0.2], [-0.2, 0.25]])
     x = np.column_stack([np.ones(30), data["TIME"]])
     cov = np.kron(np.eye(10), 0.64 + 0.25 * np.eye(3)) + x @ spread @ x.T
     gain = spread @ x.T @ np.linalg.inv(cov)
@@ -101,10 +99,8 @@ def near_zero():
 def binary():
     """Five responses of each of 30 subjects, with a wide effect on the logit."""
     model = nl.Model(nl.Bernoulli(logit=nl.param("b0", -0.5) + nl.effect("b0", 2.0)))
-    data, prior = (
-        _study(model, 30, np.arange(5.0), 2),
-        {"b0": stats.norm(0, 2), "sd_b0": stats.halfnorm(scale=3)},
-    )
+    data = _study(model, 30, np.arange(5.0), 2)
+    prior = {"b0": stats.norm(0, 2), "sd_b0": stats.halfnorm(scale=3)}
     axes, z = {"b0": np.linspace(-6, 5, 111), "sd_b0": (np.arange(120) + 0.5) / 10}, np.linspace(-7, 7, 281)
     b0, sd = np.meshgrid(*axes.values(), indexing="ij")
     p, weights = special.expit(b0[..., None] + sd[..., None] * z), stats.norm.pdf(z) * (z[1] - z[0])
@@ -214,11 +210,9 @@ def large_block(subjects=48):
 def gibbs(x, y, chains=200, sweeps=1200):
     """Draws of `large_block`'s posterior from its conjugate conditionals, with no part of nlmeis."""
     rng, (subjects, rows), (first, second) = np.random.default_rng(1), y.shape, np.tril_indices(9, -1)[::-1]
-    mean, precision, variance = (
-        np.zeros((chains, 1, 9)),
-        np.tile(np.eye(9), (chains, 1, 1)),
-        np.ones((chains, 1, 1)),
-    )
+    mean = np.zeros((chains, 1, 9))
+    precision = np.tile(np.eye(9), (chains, 1, 1))
+    variance = np.ones((chains, 1, 1))
 
     def normal(information, pulls):
         cov = np.linalg.inv(information)

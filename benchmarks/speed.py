@@ -197,10 +197,8 @@ def kernel():
         model, data = problems.load(name)
         problem = model._problem(data, model.fit(data, progress=False).params, threads=1)
         (cohort,), params = problem.study.cohorts, dict(zip(model.params.index, problem.x, strict=True))
-        z, units = (
-            np.random.default_rng(0).standard_normal((cohort.size, cohort.dim, 256)),
-            np.arange(cohort.size),
-        )
+        z = np.random.default_rng(0).standard_normal((cohort.size, cohort.dim, 256))
+        units = np.arange(cohort.size)
         position = cohort.position(problem.x, baselines.TOLERANCE)
         effects = dict(zip(model.effects, (position.factor @ z).swapaxes(0, 1), strict=True))
         theirs, (expected, *_) = timed(baseline(data, cohort.ids, params, effects), 3)

@@ -165,9 +165,7 @@ class Chart:
         coordinates, factor = self.coordinates, self.factor
         sds = np.linalg.norm(factor, axis=1)
         rows = factor / sds[:, None]
-        change = (
-            rows @ (self.stretches + self.stretches.mT) @ rows.T
-        )  # of the covariance, in units of the sds
+        change = rows @ (self.stretches + self.stretches.mT) @ rows.T  # of the covariance, over the sds
         growth, (first, second, places) = 0.5 * change.diagonal(0, 1, 2), coordinates.pairs.T
         columns = np.zeros((len(self.x), len(self.slots)))
         columns[coordinates.sd_places] = (growth * sds).T

@@ -92,14 +92,10 @@ class Cohort:
         return members.T @ (matrix * self._together) @ members
 
     def position(self, x: np.ndarray, tolerance: float) -> Position:
-        count, shifts = (
-            len(self.roles.parameters),
-            self.roles.shifts.values(x, self.constants, len(self.subjects)),
-        )
-        origin, mapping = (
-            np.zeros((self.size, count + 1 + self.dim)),
-            np.zeros((count + 1 + self.dim, self.dim)),
-        )
+        count = len(self.roles.parameters)
+        shifts = self.roles.shifts.values(x, self.constants, len(self.subjects))
+        origin = np.zeros((self.size, count + 1 + self.dim))
+        mapping = np.zeros((count + 1 + self.dim, self.dim))
         origin[:, :count] = x[self.roles.parameters]
         for k, place in enumerate(self.roles.parameters.tolist()):
             if place in self.constants:

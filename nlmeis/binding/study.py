@@ -39,10 +39,8 @@ class Study:
         kinds, case = np.unique(
             np.where(events.scored, events.endpoint * len(Censoring) + censoring, -1), return_inverse=True
         )
-        case, pairs = (
-            case - (kinds[0] < 0),
-            [divmod(kind, len(Censoring)) for kind in kinds[kinds >= 0].tolist()],
-        )
+        case = case - (kinds[0] < 0)
+        pairs = [divmod(kind, len(Censoring)) for kind in kinds[kinds >= 0].tolist()]
         model = reduced(design, [(endpoint, Censoring(kind)) for endpoint, kind in pairs], x)
         readouts = [[own[:1] for own in model.cases], model.cases]
         runner = design.runner(readouts, case, model.kernel)
@@ -101,10 +99,8 @@ class Study:
 
 def _censoring(design: Design) -> np.ndarray:
     events = design.events
-    limited, between = (
-        ~np.isnan(events.limit),
-        Censoring.BETWEEN_TRUNCATED if events.truncate else Censoring.BETWEEN,
-    )
+    limited = ~np.isnan(events.limit)
+    between = Censoring.BETWEEN_TRUNCATED if events.truncate else Censoring.BETWEEN
     conditions = [limited & (events.cens == 0), limited, events.cens == 1, events.cens == -1]
     return np.select(
         conditions, [Censoring.TRUNCATED, between, Censoring.BELOW, Censoring.ABOVE], Censoring.NONE

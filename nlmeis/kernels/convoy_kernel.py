@@ -88,11 +88,9 @@ class _Frame(Frame):
     def _gather(self) -> None:
         code, width = self.code, len(SIZES) + len(self.program.columns)
         place, first = self._place.get(), self.block * WIDTH
-        own, shifts, gathered = (
-            code.array("own", REAL),
-            code.array("shifts", INT),
-            code.array("gathered", REAL),
-        )
+        own = code.array("own", REAL)
+        shifts = code.array("shifts", INT)
+        gathered = code.array("gathered", REAL)
         with code.count(0, WIDTH) as lane:
             gathered[lane] = own[shifts[first + lane] * width + place]
 

@@ -183,10 +183,8 @@ class Course:
                 changed = running & ~arrives & (frame.field("rate", event) == -1.0)
                 frame.fail(changed & ~(modelled > 0.0), Fault.BAD_DOSE)
                 changed = changed & (modelled > 0.0) & (abs(modelled - rate) > 1e-12 * rate)
-                end, rate = (
-                    changed.where(now + (end - now) * rate / modelled, end),
-                    changed.where(modelled, rate),
-                )
+                end = changed.where(now + (end - now) * rate / modelled, end)
+                rate = changed.where(modelled, rate)
 
             with code.when((waiting | running).any()):
                 slot = kept * DOSE_FIELDS

@@ -55,10 +55,8 @@ class Frame:
         self.code = code = Code(self.arguments)
         self._table = code.array("table", REAL)
         self.inputs = code.array("inputs", LANES, WIDTH)
-        self.start, self.event = (
-            code.variable(INT),
-            code.variable(INT),
-        )  # the subject's first, and the present
+        self.start = code.variable(INT)  # the subject's first event
+        self.event = code.variable(INT)  # the present one
         self.dose, self.dose_start = code.variable(INT), code.variable(REAL)  # within a sum over doses
         self.variant = code.variable(INT)
         self.amounts = code.scratch(LANES, program.size)

@@ -38,11 +38,9 @@ class _Blas:
     """The limit is process-wide, so the first user sets it and the last one lifts it."""
 
     def __init__(self) -> None:
-        self.libraries, self.lock, self.users = (
-            ThreadpoolController().select(user_api="blas"),
-            threading.Lock(),
-            0,
-        )
+        self.libraries = ThreadpoolController().select(user_api="blas")
+        self.lock = threading.Lock()
+        self.users = 0
         self.limit: Any = None
 
 

@@ -164,9 +164,8 @@ class Watcher(Solver):
             factor = (0.8 / error.sqrt().sqrt().sqrt()).at_least(0.2).at_most(3.0)
             wanted.set((self._width * (factor == factor).where(factor, 3.0)).at_least(4.0 * self._instant))
             opened = ~rejected & counts & (self._done == 0.0)
-            whole = (self._width == left) & (
-                factor > 1.0
-            )  # then the stretch says little against a longer one
+            # A stretch that was taken whole says little against a longer one.
+            whole = (self._width == left) & (factor > 1.0)
             self._opening.set((opened & ~whole).where(wanted, self._opening))
             reached = (self._width == left).where(self._length, self._done + self._width)
             self._done.set(rejected.where(self._done, reached))

@@ -23,10 +23,8 @@ class Hyperparameters(NamedTuple):
 
 def read_initials(problem: Problem) -> tuple[list[Theta], list[Block], list[Block], Hyperparameters | None]:
     """THETA, OMEGA and SIGMA, and the prior, which in the old style follows them in the same records."""
-    thetas, omega, sigma = (
-        read_thetas(problem.all("THETA")),
-        *(read_blocks(problem.all(x)) for x in ("OMEGA", "SIGMA")),
-    )
+    thetas = read_thetas(problem.all("THETA"))
+    omega, sigma = (read_blocks(problem.all(x)) for x in ("OMEGA", "SIGMA"))
     if not problem.all("PRIOR"):
         return thetas, omega, sigma, None
     line, counts = problem.all("PRIOR")[0].head, dict.fromkeys(_COUNTS, 0)

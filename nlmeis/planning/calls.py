@@ -29,10 +29,8 @@ class Planning(Described):
         """From the arguments that the calls share."""
         Reading(**given["reading"])
         warn_of_initial_values(self.spec, given["params"])
-        recording, values = (
-            Recording(given["lloq"], given["uloq"], given["events"]),
-            self.spec.values(given["params"]),
-        )
+        recording = Recording(given["lloq"], given["uloq"], given["events"])
+        values = self.spec.values(given["params"])
         return Protocol(
             self.spec, given["data"], values, given["group_size"], recording, given["reading"], apart
         )

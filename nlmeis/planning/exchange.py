@@ -36,10 +36,8 @@ class Space(NamedTuple):
     def far(self, rng: np.random.Generator, times: np.ndarray, count: int) -> np.ndarray:
         """(count, designs, visits): anywhere; soon after a dose; or at an edge, a dose or another visit."""
         shape, width = (count, *times.shape), self.upper - self.lower
-        first, last = (
-            np.searchsorted(self.doses, self.lower, "right"),
-            np.searchsorted(self.doses, self.upper),
-        )
+        first = np.searchsorted(self.doses, self.lower, "right")
+        last = np.searchsorted(self.doses, self.upper)
         pick = rng.integers(first, np.maximum(first, last) + 1, shape)
         anchor = np.where(pick < last, np.append(self.doses, 0.0)[pick], self.lower)
         other = times[np.arange(len(times))[:, None], rng.integers(times.shape[1], size=shape)]

@@ -58,12 +58,8 @@ class Carrier(NamedTuple):
 
         The first `own` draws are in the old z. The others are in the new, and are replaced by the old.
         """
-        shape, dim, count, stiffness = (
-            (len(points), len(units)),
-            z.shape[1],
-            z.shape[3],
-            self.stiffness[units],
-        )
+        shape, dim, count = (len(points), len(units)), z.shape[1], z.shape[3]
+        stiffness = self.stiffness[units]
         matrices, centres, volumes = np.empty((*shape, dim, dim)), np.empty((*shape, dim)), np.empty(shape)
         root, modes = np.linalg.cholesky(with_prior(stiffness)), np.ascontiguousarray(self.modes[units])
         stretch, firmness = self.stretch[points], self.firmness[points]

@@ -29,10 +29,8 @@ class Individuals:
     def __init__(self, anchor: Together) -> None:
         ends = np.cumsum([cohort.size for cohort in anchor.cohorts])
         places = [slice(end - cohort.size, end) for cohort, end in zip(anchor.cohorts, ends, strict=True)]
-        self._anchor, self._parts = (
-            anchor,
-            list(zip(anchor.cohorts, anchor.frozen.plans, places, strict=True)),
-        )
+        self._anchor = anchor
+        self._parts = list(zip(anchor.cohorts, anchor.frozen.plans, places, strict=True))
         self._shape = ends[-1], max(cohort.dim for cohort in anchor.cohorts)
 
     def _empty(self, count: int) -> Effects:

@@ -73,8 +73,6 @@ class BySite:
         u = self.space.of(coordinates.values(np.vstack([anchor.x, x])))
         pull = (curvature @ (z[..., None] + self.paths @ (u[1:] - u[0]).T)).transpose(2, 0, 1)
         proposals = TMixtures.of(np.arange(len(z)), np.ones(len(z)), z, np.linalg.inv(curvature))
-        stretch, factors = (
-            np.linalg.solve(factors[0], factors[1:]),
-            factors[1:] * (coordinates.sds(x) != 0)[:, own, None],
-        )
+        stretch = np.linalg.solve(factors[0], factors[1:])
+        factors = factors[1:] * (coordinates.sds(x) != 0)[:, own, None]
         return Carrier(proposals, z, curvature - np.eye(len(own)), pull, stretch, np.ones(len(x)), factors)

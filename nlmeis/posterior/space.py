@@ -80,9 +80,7 @@ class Space:
         moves = np.zeros((len(steps), len(values)))
         moves[range(len(steps)), self.places] = steps
         slopes = (self.of(values + moves) - self.of(values - moves)).T / (2 * steps)
-        cov, bounded = (
-            slopes @ cov @ slopes.T,
-            np.isfinite(self._scale.lower) | np.isfinite(self._scale.upper),
-        )
+        cov = slopes @ cov @ slopes.T
+        bounded = np.isfinite(self._scale.lower) | np.isfinite(self._scale.upper)
         cut = np.where(bounded, np.minimum(_WIDEST / np.sqrt(cov.diagonal()), 1.0), 1.0)
         return SkewedT.plain(self.of(values), cov * np.outer(cut, cut))

@@ -106,10 +106,8 @@ class Target:
         x, counts = self.space.x(u), self.draws if draws is None else np.full(len(self.draws), draws)
         log_target, noise, failed = self.log_prior(x), np.zeros((len(u), len(counts))), np.zeros(len(u))
         most = 32 if isinstance(estimator, OneByOne) else _MOST_POINTS
-        size, allowed = (
-            int(np.clip(_TASK / (self.costs @ counts), 1, most)),
-            np.flatnonzero(log_target > -np.inf),
-        )
+        size = int(np.clip(_TASK / (self.costs @ counts), 1, most))
+        allowed = np.flatnonzero(log_target > -np.inf)
         tasks = [allowed[first : first + size] for first in range(0, len(allowed), size)]
         items = [(x[own], stream(key, number)) for number, own in enumerate(tasks)]
         done = gathered(partial(_values, estimator, counts), items, self.client, self._threads, progress)

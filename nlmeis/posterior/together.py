@@ -57,19 +57,15 @@ class Together:
     ) -> np.ndarray:
         origin, log_prior = origins(cohort, x, given)
         carrier = carrier_of(cohort, plan, self.frozen.scales, x, origin) if cohort.dim else None
-        found, counts = (
-            np.zeros((3, len(x), cohort.size)),
-            draws[cohort.owner] if cohort.dim else np.ones(cohort.size, int),
-        )
+        found = np.zeros((3, len(x), cohort.size))
+        counts = draws[cohort.owner] if cohort.dim else np.ones(cohort.size, int)
         room = max(_NUMBERS // (origin.shape[2] + cohort.dim + 3), WIDTH)
         for count in np.unique(counts).tolist():
             own, lanes = np.flatnonzero(counts == count), in_all(count) if carrier else 1
             step = min(max(room // (lanes * len(own)), 8 * WIDTH // lanes, 1), len(x))
             for first in range(0, len(x), step):
-                points, keys = (
-                    np.arange(first, min(first + step, len(x))),
-                    unit_keys(cohort, stream(key, first)),
-                )
+                points = np.arange(first, min(first + step, len(x)))
+                keys = unit_keys(cohort, stream(key, first))
                 for units in np.array_split(own, min(-(-len(own) * step * lanes // room), len(own))):
                     inputs = np.repeat(origin[np.ix_(points, units)].transpose(1, 2, 0), lanes, axis=2)
                     log_density = carrier.draw(points, units, keys[units], count, inputs) if carrier else 0.0
@@ -92,10 +88,8 @@ class Together:
 def carrier_of(cohort: Cohort, plan: Plan, scales: np.ndarray, x: np.ndarray, origin: np.ndarray) -> Carrier:
     """From the plan's position to the points x. `scales` are those of `Frozen`."""
     anchor, modes, coordinates, roles = plan.position, plan.modes, cohort.coordinates, cohort.roles
-    factors, whiten = (
-        cohort.expanded(coordinates.cholesky(x, invertible=True)),
-        np.linalg.inv(anchor.factor),
-    )
+    factors = cohort.expanded(coordinates.cholesky(x, invertible=True))
+    whiten = np.linalg.inv(anchor.factor)
     apart = modes.point - (origin[..., -cohort.dim :] - anchor.shifts) @ whiten.T
     pull = modes.point + (apart.transpose(1, 0, 2) @ plan.stiffness).transpose(1, 0, 2)
     # A wider error makes the data less firm. Each sd counts by how much it tells.

@@ -210,9 +210,8 @@ class PosteriorResults(Listed):
         def group(table: pd.DataFrame, chains: int) -> Any:
             count = len(table) // chains
             values = table.to_numpy()[: chains * count].T.reshape(-1, chains, count)
-            names = [
-                name.replace("/", "|") + "_" * (name in ("chain", "draw")) for name in table
-            ]  # xarray's rules
+            # xarray allows no slash, and no variable with a dimension's name.
+            names = [name.replace("/", "|") + "_" * (name in ("chain", "draw")) for name in table]
             variables = {name: (("chain", "draw"), own) for name, own in zip(names, values, strict=True)}
             return xarray.Dataset(variables, {"chain": range(chains), "draw": range(count)})
 

@@ -46,9 +46,8 @@ def test_strata_keep_their_sizes_and_row_order_changes_nothing(seed):
 
 
 def test_failures_are_counted_and_left_out():
-    dose = pd.DataFrame(
-        {"ID": [0], "AMT": 1.0, "ARM": DATA.ARM.iloc[0]}
-    )  # without it there is no dose to fit
+    # Without this row there is no dose to fit.
+    dose = pd.DataFrame({"ID": [0], "AMT": 1.0, "ARM": DATA.ARM.iloc[0]})
     data = pd.concat([dose, DATA]).assign(TIME=0.0, KIND=lambda rows: rows.ID > 0)
     fit = nl.Model(nl.Normal(nl.param("mean", 1) + nl.compartments(cl=1, v=1), 1.0)).fit(data)
     found = fit.bootstrap(80)

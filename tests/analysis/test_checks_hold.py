@@ -165,10 +165,8 @@ def test_tables_are_replaced_together_and_stay_private(tmp_path, monkeypatch):
     first, second = (model.evaluate(grid(3, [0.0, 1.0], DV=dv), method="laplace") for dv in (1.0, 2.0))
     first.write_tables(tmp_path)
     (tmp_path / "observations.csv").chmod(0o600)
-    before, mode = (
-        {p: p.read_bytes() for p in tmp_path.iterdir()},
-        (tmp_path / "observations.csv").stat().st_mode,
-    )
+    before = {p: p.read_bytes() for p in tmp_path.iterdir()}
+    mode = (tmp_path / "observations.csv").stat().st_mode
     room = iter(range(2))
 
     def fsync(_):
@@ -223,10 +221,8 @@ def test_bad_options_raise_one_error(call, options):
 def test_a_patient_without_a_sample_has_the_population_s_spread(rows):
     heavy = np.where(nl.subpopulation("size", 0.8) == 2, 100, 1)
     model = nl.Model(nl.LogNormal(heavy * nl.compartments(cl=0.0, v=V), SD))
-    fit, new = (
-        model.evaluate(simulated(model, dosed(9, [1.0])), method="laplace"),
-        dosed(1, [2.0]).assign(ID="new"),
-    )
+    fit = model.evaluate(simulated(model, dosed(9, [1.0])), method="laplace")
+    new = dosed(1, [2.0]).assign(ID="new")
     given = {"empty DV": new.assign(DV=None), "no DV": new, "dose alone": new[:1]}[rows]
     found = fit.predict(new, given, draws=4096).iloc[0]
     exact = {"PRED": 10, "IPRED": 10, "IPRED_mean": 208 * np.exp(0.02)}

@@ -19,10 +19,8 @@ def combined_fit():
     ]
     design = pd.DataFrame(rows, columns=["ID", "OCC", "DVID", "X"]).sample(frac=1, random_state=1)
     level = np.where(nl.subpopulation("group", PRIOR[0]) == 1, *LEVELS)
-    a, b = (
-        level + nl.effect("a", 1.0) + nl.effect("a", 0.7, per="OCC"),
-        nl.param("b", 1.0) + nl.effect("b", 0.6),
-    )
+    a = level + nl.effect("a", 1.0) + nl.effect("a", 0.7, per="OCC")
+    b = nl.param("b", 1.0) + nl.effect("b", 0.6)
     observed = {"pk": nl.Normal(a + b * nl.column("X"), 0.5), "pd": nl.Normal(2 * b, 0.3)}
     model = nl.Model(observed, correlated=[["b", "a"]]).fix(corr_b_a=0.5)
     return model.evaluate(model.simulate(design, seed=1))

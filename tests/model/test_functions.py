@@ -127,11 +127,9 @@ def test_functions_of_the_t_and_negative_binomial_distributions():
 @pytest.mark.parametrize("name", FUNCTIONS)
 @np.errstate(all="ignore")
 def test_derivatives_equal_differences_of_numpy(name):
-    a, b, step = (
-        np.array([-2.3, -0.4, 0.05, 0.35, 0.8, 2.6]),
-        np.array([0.7, 1.3, -0.6, 2.2, 0.45, 1.1]),
-        1e-6,
-    )
+    a = np.array([-2.3, -0.4, 0.05, 0.35, 0.8, 2.6])
+    b = np.array([0.7, 1.3, -0.6, 2.2, 0.45, 1.1])
+    step = 1e-6
     function = FUNCTIONS[name]
     root = expand([function(X, Y)])[function(X, Y)]
     value, *found = in_numpy([root, *derivatives([root], X), *derivatives([root], Y)], a, b)

@@ -149,11 +149,9 @@ def test_simulated_transitions_match_the_observed_ones():
     assert not check["outside"].iloc[0] and check["observed"].iloc[0] > 0.3
 
 
-MOVES, START, MEANS = (
-    np.array([[0.8, 0.15, 0.05], [0.1, 0.7, 0.2], [0.3, 0.1, 0.6]]),
-    [0.5, 0.3, 0.2],
-    [0, 2, 5],
-)
+MOVES = np.array([[0.8, 0.15, 0.05], [0.1, 0.7, 0.2], [0.3, 0.1, 0.6]])
+START = [0.5, 0.3, 0.2]
+MEANS = [0, 2, 5]
 
 
 def hidden_markov():

@@ -74,10 +74,8 @@ def test_doses_by_another_route_stay_out_of_the_chain_and_a_reset_empties_it():
 @pytest.mark.parametrize("speed", [0.3, 3000], ids=["mild", "stiff"])
 @pytest.mark.parametrize("steady", [0, 1])
 def test_it_is_the_chain_of_states_for_a_whole_n(speed, steady):
-    data, chain = (
-        table({"TIME": [0, 30], "AMT": [100, 50], "II": [12 * steady, 0], "SS": [steady, 0]}),
-        parts.transit(3, 10),
-    )
+    data = table({"TIME": [0, 30], "AMT": [100, 50], "II": [12 * steady, 0], "SS": [steady, 0]})
+    chain = parts.transit(3, 10)
     found, expected = (
         nl.Model(nl.Normal(GUT, 1), odes=odes | {GUT: rate - speed * GUT}).predict(data)["PRED"]
         for odes, rate in (({}, RATE), (chain.odes, chain.output))

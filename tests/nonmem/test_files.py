@@ -145,11 +145,9 @@ def test_any_fit_is_written_with_its_doses_effects_and_individual_parameters():
     model = nl.Model(nl.LogNormal(cp + 1, nl.param("sd", 0.2)), correlated=[["cl", "v"]])
     fit = model.evaluate(data.assign(DV=data["DV"] + 1), {"corr_cl_v": 0.5}, method="laplace")
     write_nonmem(fit, "out/a")
-    rows, phi, final = (
-        table("out/a.tab"),
-        table("out/a.phi"),
-        table("out/a.ext").set_index("ITERATION").loc[-(10**9)],
-    )
+    rows = table("out/a.tab")
+    phi = table("out/a.phi")
+    final = table("out/a.ext").set_index("ITERATION").loc[-(10**9)]
     assert len(rows) == len(data) and list(rows["AMT"]) == list(data["AMT"].fillna(0)) and "NOTE" not in rows
     assert list(rows["v"]) == pytest.approx(list(31 * np.exp(rows["ETA2"])))
     assert list(rows["IPRED"][fit.table().index]) == pytest.approx(list(fit.table()["IPRED"]))

@@ -111,10 +111,8 @@ def test_shrinkage_has_its_closed_form_and_passes_over_placebo():
 
 
 def test_censored_values_without_effects():
-    model, table = (
-        nl.Model(nl.Normal(nl.param("mean", 1), nl.param("sd", 2, lower=0))),
-        pd.DataFrame({"DV": [0]}),
-    )
+    model = nl.Model(nl.Normal(nl.param("mean", 1), nl.param("sd", 2, lower=0)))
+    table = pd.DataFrame({"DV": [0]})
     t, found = 0.25, model.information(table, lloq=1.5, tol=0.02)
     pdf, below = stats.norm.pdf(t), stats.norm.cdf(t)
     above = [

@@ -45,10 +45,8 @@ def test_a_normal_mean_is_the_weighted_average():
             refused()
 
 
-JOINT, WISHART = (
-    stats.multivariate_normal([240, 12], [[50, 5], [5, 2]]),
-    stats.invwishart(6, [[3000, 50], [50, 90]]),
-)
+JOINT = stats.multivariate_normal([240, 12], [[50, 5], [5, 2]])
+WISHART = stats.invwishart(6, [[3000, 50], [50, 90]])
 CASES = {
     "lkj": (
         {("b0", "b1"): nl.LKJ(4), "sd_b1": stats.lognorm(0.2, scale=3), "add": stats.gamma(400, scale=0.05)},

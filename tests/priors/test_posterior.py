@@ -58,10 +58,8 @@ def test_bounds_cut_a_prior_and_the_rest_is_rescaled():
     llf = stats.norm.logpdf(Y, (first + second)[..., None]).sum(axis=-1)
     joint = stats.multivariate_normal([0, 0], [[1, 0.5], [0.5, 1]])
     for prior, log_prior in (
-        (
-            {("a", "b"): joint},
-            joint.logpdf(np.stack([first, second], axis=-1)) + np.log(3),
-        ),  # a third is left
+        # A third of the joint prior is left.
+        ({("a", "b"): joint}, joint.logpdf(np.stack([first, second], axis=-1)) + np.log(3)),
         (
             {"a": stats.norm(), "b": stats.uniform(-1, 2)},
             stats.halfnorm.logpdf(first) + stats.uniform.logpdf(second),
@@ -132,10 +130,8 @@ def test_sites_have_the_posterior_of_their_closed_form(within):
     data = model.simulate(design, seed=1)[[*design, "DV"]]
     prior = {"b0": stats.norm(0, 2), "sd_b0_SITE": stats.halfnorm()}
     axes = {"b0": np.linspace(-4, 6, 201), "sd_b0_SITE": (np.arange(100) + 0.5) / 25}
-    apart, cov = (
-        data["DV"].to_numpy().reshape(5, 1, 6) - axes["b0"][:, None],
-        np.kron(np.eye(3), within**2 + 0.25 * np.eye(2)),
-    )
+    apart = data["DV"].to_numpy().reshape(5, 1, 6) - axes["b0"][:, None]
+    cov = np.kron(np.eye(3), within**2 + 0.25 * np.eye(2))
     llf = np.transpose(
         [stats.multivariate_normal(cov=cov + sd**2).logpdf(apart).sum(axis=0) for sd in axes["sd_b0_SITE"]]
     )

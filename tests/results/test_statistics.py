@@ -22,10 +22,8 @@ def small_fit():
 def test_intervals_are_on_the_scale_of_the_bounds():
     fit = small_fit()
     limits, half = fit.conf_int(), fit.bse.to_numpy()[:, None] * [-1.959963985, 1.959963985]
-    (b, sd, r), half = (
-        fit.params[["b0", "sd_b0", "corr_b0_b1"]],
-        dict(zip(fit.params.index, half, strict=True)),
-    )
+    b, sd, r = fit.params[["b0", "sd_b0", "corr_b0_b1"]]
+    half = dict(zip(fit.params.index, half, strict=True))
     assert limits.notna().all(axis=None)
     np.testing.assert_allclose(limits.loc["b0"], b + half["b0"])
     np.testing.assert_allclose(limits.loc["sd_b0"], np.exp(np.log(sd) + half["sd_b0"] / sd))

@@ -257,9 +257,8 @@ def test_size_limits_hold_for_the_file_and_its_content(fit, stored, tmp_path, mo
         nl.load(path)
 
     content = bytearray(stored.read_bytes())
-    struct.pack_into(
-        "<I", content, content.rindex(b"PK\x01\x02") + 24, storage.MAX_BYTES
-    )  # size decompressed
+    decompressed_size = content.rindex(b"PK\x01\x02") + 24
+    struct.pack_into("<I", content, decompressed_size, storage.MAX_BYTES)
     path.write_bytes(content)
     with pytest.raises(nl.DataError, match="limit is 2,147,483,648"):
         nl.load(path)

@@ -144,10 +144,8 @@ def test_products_are_unbiased_and_report_their_error():
 
 def test_products_refuse_a_shared_stream():
     first, other = sample(joint, Normal(0), 100, seed=1), sample(joint, Normal(0), 100, seed=2)
-    same_seed, same_points = (
-        sample(standard, stats.t(4), 200, seed=1),
-        weigh(standard, Normal(0), first.points),
-    )
+    same_seed = sample(standard, stats.t(4), 200, seed=1)
+    same_points = weigh(standard, Normal(0), first.points)
     for second in first, same_seed, same_points:
         with pytest.raises(ModelError, match="share a random stream"):
             product([product([first, other]), second])
