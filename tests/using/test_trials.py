@@ -45,7 +45,7 @@ def test_the_subjects_of_a_titrated_trial_are_measured_with_their_own_effects():
     with pytest.raises(nl.DataError, match="no column eta_v"):
         MODEL.exposure(trial.drop(columns="eta_v"), simulated=True)
     with pytest.warns(UserWarning, match="simulated=True"):
-        MODEL.exposure(trial.query("REPLICATE == 2"))
+        MODEL.exposure(trial.query("REPLICATE == 2"), MODEL.params)
 
 
 def test_simulated_subjects_keep_their_class():
@@ -79,7 +79,7 @@ def test_the_area_of_a_log_does_not_pass_for_an_exposure():
     cp = nl.compartments(cl=nl.lognormal("cl", 2), v=20)
     model, table = nl.Model(nl.Normal(np.where(cp > 0, np.log(cp), 0), 0.1)), nl.regimen(100, 12, ss=True)
     with pytest.warns(UserWarning, match="predicts a log"):
-        model.exposure(table)
+        model.exposure(table, model.params)
     assert model.exposure(table, output="cp")["AUC"].item() == pytest.approx(50)
 
 
