@@ -191,8 +191,8 @@ class Problem:
             refuse_spikes(rough, point, floor)
             return False
 
-        top = method.refined(found.climb, watch)
-        point = top.point
+        found = found.refined(lambda near: method.refined(near, watch))
+        top, point = found.climb, found.climb.point
         if not point.final:
             with suppress(Undefined):
                 point = method.derivatives(point)
@@ -255,19 +255,20 @@ class Problem:
         ]
 
     def _twin(self, found: Found) -> list[str]:
-        if found.twin is None:
+        twin, local, coordinates = found.twin, found.climb.point.quadratic, self.design.coordinates
+        if twin is None or not twin.equivalent:
             return []
-        coordinates, step = self.design.coordinates, found.climb.point.quadratic.step_to(found.twin.x)
-        values, moved = coordinates.values(found.twin.x), np.abs(step * found.climb.point.quadratic.scale) > 3
+        other = twin.climb.point
+        values, moved = coordinates.values(other.x), np.abs(local.step_to(other.x) * local.scale) > 3
         shown = ", ".join(
             f"{coordinates.names[k]} = {values[k]:.3g}"
-            for k in coordinates.free[moved & ~found.twin.chart.mirrored]
+            for k in coordinates.free[moved & ~other.chart.mirrored]
         )
         if not shown:  # another maximum, but no twin
             return []
         return [
             f"The flip-flop twin ({shown}) fits about as well: its -2 log L is about "
-            f"{abs(2 * found.twin_lead):.0f} {'lower' if found.twin_lead > 0 else 'higher'}. This fit is the "
+            f"{abs(2 * twin.lead):.0f} {'lower' if twin.lead > 0 else 'higher'}. This fit is the "
             "one nearer to the starting values."
         ]
 

@@ -126,8 +126,8 @@ def tabulated(
         problems.append(
             f"A few draws hold nearly all the weight of {uneven.sum()} subjects (subject "
             f"{design.events.ids[subjects[worst]]}: {ess[worst]:.1f} effective draws of {draws[worst]:,}), "
-            "so the likelihood is probably too low and its error is unknown. Use the default proposal, or "
-            "more draws."
+            "so the likelihood is probably too low and its error is unknown. Take more draws, and leave out "
+            "any proposal=. Or simplify the model: lags that vary between many occasions do this."
         )
     columns = {"llf": llf, "llf_se": np.sqrt(variance), "draws": draws, "ess": ess, "failures": failures}
     if design.spec.subpopulation is not None:

@@ -8,8 +8,12 @@ import pandas as pd
 
 from ..binding.design import Design
 from ..errors import DataError
+from ..estimation.estimate import Problem
+from ..estimation.settings import Settings
 from ..model.distributions import Count, LogDensity, TimeToEvent
 from .results import Results
+
+_MEANINGS = "covariates", "ties", "gaps", "limit"  # the options whose effects no record below shows
 
 
 def require_same_data(fits: Mapping[str, Results]) -> None:
@@ -28,6 +32,21 @@ def require_same_data(fits: Mapping[str, Results]) -> None:
                     f"The fits {first!r} and {second!r} are of different data, or count them differently, so "
                     f"their likelihoods cannot be compared: {difference}."
                 )
+
+
+def require_same_reading(full: Results, reduced: Results) -> None:
+    """Table options that change the reduced model's likelihood would take it out of the full one."""
+    ours, theirs = full.settings.reading, reduced.settings.reading
+    apart = {name: ours[name] for name in _MEANINGS if ours[name] != theirs[name]}
+    if not apart:
+        return
+    first, second = (
+        Problem(reduced.spec, reduced.data, reduced.estimate.values, settings, reduced.threads).loglike().llf
+        for settings in (Settings(draws=256, **theirs), Settings(draws=256, **theirs | apart))
+    )
+    if abs(first - second) > 1e-6:
+        options = ", ".join(f"{name}={theirs[name]!r}" for name in apart)
+        raise DataError(f"The fits read the table differently. Fit the full model with {options} too.")
 
 
 def _records(fit: Results) -> dict[str, pd.DataFrame]:

@@ -152,3 +152,17 @@ def test_a_better_reduced_model_and_a_vanishing_parameter_are_refused():
         nl.Model(nl.Normal(nl.param("b0", 1), add)).fit(data).lr_test(
             nl.Model(nl.Normal(1 + nl.time, add)).fit(data)
         )
+
+
+def test_table_options_may_differ_only_where_they_change_nothing():
+    data = nl.datasets.load("phenobarbital")
+    growing = data.assign(WT=data["WT"] * (1 + data["TIME"] / 200))
+
+    def fit(table, power, **options):
+        size = nl.column("WT") ** nl.param("power", 1.0, fixed=not power)
+        cp = nl.compartments(cl=nl.lognormal("cl", 0.005) * size, v=nl.lognormal("v", 1.0))
+        return nl.Model(nl.parts.proportional(cp, 0.2)).fit(table, **options)
+
+    assert fit(data, True).lr_test(fit(data, False, covariates="previous")).df == 1
+    with pytest.raises(nl.DataError, match="covariates='previous'"):
+        fit(growing, True).lr_test(fit(growing, False, covariates="previous"))

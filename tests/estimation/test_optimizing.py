@@ -78,3 +78,13 @@ def test_a_step_to_where_the_function_is_undefined_is_shortened():
 
     top, _ = maximized(function, [-4.0])
     assert top.reached and top.x == pytest.approx([3], abs=1e-3)
+
+
+def test_a_curved_ridge_with_a_top_is_not_flat_for_a_loose_coordinate_that_follows_it():
+    def function(point):
+        x, y, loose = point
+        return -0.5 * ((20 * (y - x - x**2 / 4)) ** 2 + (x / 0.6) ** 2 + ((loose - 2.5 - 6 * x) / 12) ** 2)
+
+    top, found = maximized(function, [0.1, 0.1, 0.1])
+    assert top.reached and not found.flat.size
+    assert found.covariance[0, 0] == pytest.approx(0.6**2, rel=0.01)

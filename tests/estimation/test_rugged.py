@@ -232,3 +232,19 @@ def test_the_skews_of_fifty_occasions_do_not_multiply():
     exact = grid_llf(apart, lambda rows, z: normal(rows, 5 * np.exp(0.4 * z), 1.25 * np.exp(0.4 * z)), 1)
     assert abs(found.llf - exact) < 4 * found.llf_se < 0.3
     assert found.subjects["ess"].min() > 256
+
+
+def test_twins_are_not_judged_by_a_search_that_misses_the_mass_of_outliers():
+    """An independent integration puts the maxima at 300.24 and 320.52, so the twin is not about as good."""
+    rng, hours = np.random.default_rng(3), np.array([1, 2, 3, 4, 6, 8, 12, 24, 36.0])
+    table = study(hours, 40, dose=500).assign(ID=lambda rows: rows["ID"] + 1, DV=np.nan)
+    for subject in range(1, 41):
+        ka, cl, v, lag = np.array([0.2, 10, 25, 0.4]) * np.exp([0.35, 0.3, 0.25, 0.3] * rng.normal(size=4))
+        dv = oral(hours - min(lag, 0.95), 500, ka, cl, v) * (1 + 0.15 * rng.normal(size=9))
+        dv[{5: 0, 17: 4, 29: 8}.get(subject, [])] *= 1e-3
+        table.loc[(table["ID"] == subject) & (table["TIME"] > 0), "DV"] = dv
+    starts = {"ka": 0.15, "cl": 6, "v": 15, "lag": 0.25}
+    cp = nl.compartments(**{name: nl.lognormal(name, value) for name, value in starts.items()})
+    fit = nl.Model(nl.parts.proportional(cp, 0.25)).fit(table)
+    assert_agrees(fit, -300.24 / 2, 0.05)
+    assert "twin" not in str(fit.summary())

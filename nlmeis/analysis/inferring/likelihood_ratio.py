@@ -8,7 +8,7 @@ from ...arguments import probability
 from ...errors import ModelError
 from ...results.deviances import Contest, clearly_negative, deviance, settle
 from ...results.results import Results
-from ...results.sameness import require_same_data
+from ...results.sameness import require_same_data, require_same_reading
 from .boundary import null_distribution
 from .chi_bar import critical_value, survival
 from .nesting import require_nested
@@ -81,6 +81,7 @@ def lr_test(
     for fit in fits.values():
         fit.refuse_prior("A likelihood-ratio test")
     require_same_data(fits)
+    require_same_reading(full, reduced)
     if full.method != reduced.method:
         raise ModelError(
             f"The fits used the methods {full.method!r} and {reduced.method!r}, so their likelihoods differ "

@@ -97,8 +97,9 @@ def differentiate(
         if mended:
             units, better = zip(*(mended[first] for first in sorted(mended)), strict=True)
             changed = np.isin(range(cohort.size), np.concatenate(units))
-            kept = {"unsettled": plan.unsettled, "mends": plan.mends + changed.astype(np.uint64)}
-            plan = replace(with_proposals(plan, np.concatenate(units), better), **kept)
+            mends, unsettled = plan.mends + changed.astype(np.uint64), plan.unsettled
+            plan = with_proposals(plan, np.concatenate(units), better)
+            plan = replace(plan, mends=mends, unsettled=unsettled)
             latest |= changed
         plan = replace(plan, weights=updated(trial, taken(weights, latest)))
     return plan, total(list(sums))._replace(

@@ -36,10 +36,38 @@ class Candidate(NamedTuple):
 Generator = Callable[[Climb], Iterator[Candidate]]
 
 
+class Twin(NamedTuple):
+    """The maximum on the other side of a flip-flop."""
+
+    climb: Climb
+    lead: float  # in log likelihood
+    margin: float  # the lead at which it would be taken instead
+
+    @property
+    def equivalent(self) -> bool:
+        return abs(self.lead) < _EQUIVALENT
+
+
 class Found(NamedTuple):
     climb: Climb
-    twin: Point | None = None  # another maximum that fits about as well
-    twin_lead: float = 0.0  # in log likelihood
+    twin: Twin | None = None
+
+    def refined(self, refine: Callable[[Climb], Climb]) -> "Found":
+        """A rough objective that proves to be off is no judge between twins, so then both are refined."""
+        top, twin = refine(self.climb), self.twin
+        doubt = abs(top.point.value - self.climb.point.value)
+        if twin is not None and doubt > _CLEARLY and abs(twin.lead) < _EQUIVALENT + doubt:
+            try:
+                other = refine(twin.climb)
+            except Undefined:
+                return Found(top)
+            lead = other.point.value - top.point.value
+            if not (other.reached and _apart(other.point, top.point)):
+                return Found(top)
+            if lead > twin.margin:
+                return Found(other, Twin(top, -lead, -twin.margin))
+            twin = Twin(other, lead, twin.margin)
+        return Found(top, twin)
 
 
 class Search:
@@ -79,14 +107,14 @@ class Search:
                 except Undefined:
                     continue
                 lead = self._lead(other.point, best.point)
-                near = candidate.twin and abs(lead) < _EQUIVALENT and _apart(other.point, best.point)
+                near = candidate.twin and abs(lead) < _IN_DOUBT and _apart(other.point, best.point)
                 # A likelihood that grows without limit toward a bound is no maximum, however high.
                 if not self._sliding(other.point).any() and (
                     lead > candidate.margin or self._sliding(best.point).any()
                 ):
-                    return Found(other, best.point if near else None, -lead), generator
+                    return Found(other, Twin(best, -lead, -candidate.margin) if near else None), generator
                 if near:
-                    found = Found(found.climb, other.point, lead)
+                    found = Found(found.climb, Twin(other, lead, candidate.margin))
                 elif lead > 0 and not _apart(other.point, best.point):  # the same maximum, climbed further
                     found = found._replace(climb=other)
         return found, None

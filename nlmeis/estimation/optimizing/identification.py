@@ -92,7 +92,9 @@ def _ridge_stays_level(
 ) -> bool:
     """Move the coordinate that leads `step` by as much, in stages, and let the others follow."""
     local = point.quadratic
-    j = int((np.abs(step / local.size) * ~point.chart.mirrored).argmax())
+    # To hold one whose variance comes mostly from elsewhere would let the others return to the maximum.
+    owed = np.abs(step) * local.scale / np.sqrt(np.maximum(local.inflation, 1.0)) * ~point.chart.mirrored
+    j = int((np.abs(step / local.size) * (owed > 0.7 * owed.max())).argmax())
     held, end = np.arange(len(step)) == j, local.target(step)[j]
 
     def holding(x: np.ndarray, near: Point, careful: bool) -> Point:
