@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import ModelError, warn
+from ..model.meaning import changed_meaning
 from ..model.specification import Specification, unknown
 from .densities import LKJ, Density, InverseWishart, JointNormal, Marginal, all_pairs, as_tuples
 from .prior import Prior
@@ -165,6 +166,11 @@ def _borrowed(spec: Specification, earlier: Any, wanted: tuple[str, ...] | None)
     if not names:
         raise ModelError(
             f"The earlier {kind} estimated none of these parameters: it has {', '.join(theirs)}."
+        )
+    if wanted is None and (change := changed_meaning(spec, earlier.spec, names)):
+        raise ModelError(
+            f"The earlier {kind} cannot serve as the prior, because {change}. Use earlier.model itself, or "
+            'name what to borrow, as in prior={("a", "b"): earlier}.'
         )
     parameters = [p for name in names for p in earlier.prior.confined(earlier.spec) if p.name == name]
     scale = Unbounded(*np.array([(p.lower, p.upper) for p in parameters]).T)
