@@ -12,7 +12,7 @@ from .data import Reading
 from .data.names import suggestion
 from .errors import ModelError
 
-_UNEXPECTED = re.compile(r"unexpected keyword argument '(\w+)'")
+_UNEXPECTED = re.compile(r"(?:unexpected keyword|multiple values for(?: keyword)?) argument '(\w+)'")
 
 
 def _checked(call: Callable) -> Callable:
@@ -22,7 +22,7 @@ def _checked(call: Callable) -> Callable:
             return call(*args, **options)
         except TypeError as error:  # Python's own, from this call or from one that it passes its options to
             found = _UNEXPECTED.search(str(error))
-            if not found or found[1] not in options:
+            if not found or found[1] not in options or found[1] in signature(call).parameters:
                 raise
         parameters = signature(call).parameters
         passes_on = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())

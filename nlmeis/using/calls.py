@@ -156,6 +156,9 @@ class ModelUses:
         *,
         output: Any = None,
         threshold: Any = None,
+        uncertainty: Any = None,
+        draws: int = 200,
+        level: float = 0.9,
         **options: Any,
     ) -> pd.DataFrame:
         """For each patient, the amount that is most likely to attain a target.
@@ -164,9 +167,10 @@ class ModelUses:
         ----------
         data : DataFrame or path
             Each amount is tried in the patient's last dose row, with its repeats. Earlier doses stay.
+            An infusion keeps its DUR, or its RATE and so changes its duration.
         amounts : sequence of float
             Those that are allowed.
-        target, params, window, replicates, seed, output, threshold, **options
+        target, params, window, replicates, seed, output, threshold, uncertainty, draws, level, **options
             As in `attainment`. Pass the patient's doses and samples so far as `given`.
 
         Returns
@@ -174,6 +178,7 @@ class ModelUses:
         DataFrame
             For each patient and AMT: `probability`, `mc_se` and `best`. Of equally good amounts the
             lowest is best, and none is if all have a probability of 0.
+            `uncertainty` adds `lower` and `upper`.
 
         Examples
         --------
@@ -185,9 +190,11 @@ class ModelUses:
         >>> choice.query("best")["AMT"].tolist()
         [200.0]
         """
-        trial = self._trial(data, params, None, seed, **options)
+        trial = self._trial(data, params, uncertainty, seed, **options)
         measured = {"window": window, "output": output, "threshold": threshold}
-        return targets.choose_dose(trial, data, amounts, target, measured, replicates)
+        return targets.choose_dose(
+            trial, data, amounts, target, measured, replicates, uncertainty, draws, level
+        )
 
     def plot_regimens(
         self,

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..analysis.fitted import tails
-from ..analysis.inferring.uncertainty import parameter_sets
+from ..analysis.inferring.uncertainty import parameter_sets, require_own
 from ..analysis.predicting.trials import Trial
 from ..arguments import positive, whole_number
 from ..data import cells
@@ -147,7 +147,7 @@ def attainment(
     level: float,
 ) -> pd.DataFrame:
     """The same random numbers make the people at each set of parameters, so only those move the interval."""
-    probabilities, draws = tails(level), whole_number("draws", draws, 2, MAX_REPLICATES)
+    probabilities, sets = tails(level), _sets(trial, uncertainty, draws)
 
     def regimens(fewest: int, **options: Any) -> list[Regimen]:
         each = [_Groups(Exposures(trial, x, **measured, **options), by) for x in regimens_of(data)]
@@ -155,24 +155,37 @@ def attainment(
             return [(x, checked_size(x.enough(fewest), len(x.code), MAX_ROWS)) for x in each]
         return [(x, _replicates(replicates, len(x.code))) for x in each]
 
-    each, sets = regimens(_FEWEST), parameter_sets(trial.fitted, uncertainty, draws, trial.seed)
+    each = regimens(_FEWEST)
     shares = _shares(trial, each, target, trial.fitted.values)
     tables = [groups.table(own) for (groups, _), own in zip(each, shares, strict=True)]
     if sets.ndim == 2:
         # An interval needs only what the parameters change, and in a large table one replicate shows that.
-        each = regimens(1, tolerance=_ROUGH)
-        given = trial.given and trial.given.among(
-            [k for x, _ in each for k in x.exposures.design.events.keys]
-        )
-        one = partial(_probabilities, replace(trial, given=given, running=ALONE), each, target)
-        found = trial.running.map(one, [trial.fitted.values, *sets], "attainment")
-        for table, centre, *others in zip(tables, *found, strict=True):
-            # The k-th of n values stands at k / (n + 1). The usual rule gives intervals that are too short.
-            limits = np.quantile(others, probabilities, axis=0, method="weibull")
-            table["lower"], table["upper"] = np.clip(
-                limits + (table["probability"].to_numpy() - centre), 0, 1
-            )
+        _add_intervals(tables, trial, regimens(1, tolerance=_ROUGH), target, sets, probabilities)
     return by_regimen(data, tables)
+
+
+def _sets(trial: Trial, uncertainty: Any, draws: int) -> np.ndarray:
+    draws = whole_number("draws", draws, 2, MAX_REPLICATES)
+    if hasattr(trial.fitted, "fit"):
+        require_own(trial.fitted.fit, uncertainty)
+    return parameter_sets(trial.fitted, uncertainty, draws, trial.seed)
+
+
+def _add_intervals(
+    tables: list[pd.DataFrame],
+    trial: Trial,
+    each: list[Regimen],
+    target: Target,
+    sets: np.ndarray,
+    probabilities: Any,
+) -> None:
+    given = trial.given and trial.given.among([k for x, _ in each for k in x.exposures.design.events.keys])
+    one = partial(_probabilities, replace(trial, given=given, running=ALONE), each, target)
+    found = trial.running.map(one, [trial.fitted.values, *sets], "attainment")
+    for table, centre, *others in zip(tables, *found, strict=True):
+        # The k-th of n values stands at k / (n + 1). The usual rule gives intervals that are too short.
+        limits = np.quantile(others, probabilities, axis=0, method="weibull")
+        table["lower"], table["upper"] = np.clip(limits + (table["probability"].to_numpy() - centre), 0, 1)
 
 
 def _shares(trial: Trial, regimens: list[Regimen], target: Target, values: np.ndarray) -> list:
@@ -186,9 +199,18 @@ def _probabilities(trial: Trial, regimens: list[Regimen], target: Target, values
 
 
 def choose_dose(
-    trial: Trial, data: Any, amounts: Any, target: Target, measured: dict[str, Any], replicates: int
+    trial: Trial,
+    data: Any,
+    amounts: Any,
+    target: Target,
+    measured: dict[str, Any],
+    replicates: int,
+    uncertainty: Any,
+    draws: int,
+    level: float,
 ) -> pd.DataFrame:
     """Every amount is tried on the same draws of the patient."""
+    probabilities, sets = tails(level), _sets(trial, uncertainty, draws)
     listed = list(amounts) if pd.api.types.is_list_like(amounts) else []
     allowed = sorted({positive("Each of amounts", amount) for amount in listed})
     if not allowed:
@@ -205,7 +227,7 @@ def choose_dose(
         raise DataError(f"{design.place(event)}: this dose is to be chosen, but it comes after the window.")
     refuse_copied_amounts(design, last)
     population = trial.population(design, _replicates(replicates, len(last)))
-    header, tables = events.names["AMT"], []
+    header, tables, each = events.names["AMT"], [], []
     for amount in trial.running.bar("amounts", allowed):
         table, column = events.frame.copy(), cells.numbers(events.frame[header])[0].copy()
         column[events.row[last]] = amount
@@ -213,6 +235,10 @@ def choose_dose(
         groups = _Groups(Exposures(trial, table, **measured), planned.labels.columns[0])
         tables.append(groups.table(groups.shares(target, population, trial.running)))
         tables[-1].insert(1, "AMT", amount)
+        if sets.ndim == 2:
+            each.append((groups, population.replicates))
+    if each:
+        _add_intervals(tables, trial, each, target, sets, probabilities)
     probability = np.array([table["probability"] for table in tables])
     best = (np.arange(len(allowed))[:, None] == probability.argmax(axis=0)) & (probability > 0)
     order = np.arange(probability.size).reshape(probability.shape).T.ravel()

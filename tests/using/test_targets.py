@@ -167,3 +167,11 @@ def test_only_the_patients_at_hand_are_conditioned_at_each_set_of_parameters(mon
     monkeypatch.setattr(Conditionals, "__init__", noted)
     found, alone = (fit.exposure(plan, replicates=2, given=x, **options) for x in (fit.data, own))
     assert found.equals(alone) and sizes == [1] * 4
+
+
+def test_a_chosen_dose_has_the_interval_of_its_parameters():
+    sets, table = pd.DataFrame({"cl": np.linspace(3.1, 4.9, 19)}), steady(1, PEOPLE[2:])
+    found = MODEL.choose_dose(table, [100, 150], {"AUC": (30, None)}, uncertainty=sets, draws=19)
+    exact = stats.norm.cdf(np.log(np.outer([100, 150], 1 / np.array([4.9, 4, 3.1])) / 30) / 0.3)
+    np.testing.assert_allclose(found[["lower", "probability", "upper"]], exact, atol=4 * 0.5 / 4000**0.5)
+    assert found["best"].tolist() == [False, True]

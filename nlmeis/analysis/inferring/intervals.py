@@ -10,11 +10,12 @@ import pandas as pd
 from ...arguments import one_of, probability
 from ...errors import ModelError
 from ...results import wald
+from ...results.posterior import PosteriorResults
 from ...results.results import Results
 from .bootstrap import Bootstrap
 from .profile import Profile
 from .sir import Resampling
-from .uncertainty import require_reliable
+from .uncertainty import require_estimates, require_own, require_reliable
 
 Function = Callable[[np.ndarray], np.ndarray]  # from (sets, parameters) to (sets, quantities)
 _STEP = 1e-4  # of a difference, in standard errors
@@ -30,7 +31,7 @@ def of_parameters(fit: Results, uncertainty: Any, alpha: float | None) -> Interv
     if not isinstance(uncertainty, Profile):
         return of_function(fit, lambda values: values, list(fit.spec.names), uncertainty, alpha)
     own = uncertainty.table
-    _require_own(fit, own["estimate"], "profile")
+    require_estimates(fit, own["estimate"], "profile")
     if alpha not in (None, uncertainty.alpha):
         raise ModelError(f"The profile has alpha={uncertainty.alpha:g}. For {alpha!r}, make another.")
     table = pd.DataFrame({"estimate": fit.params, "se": fit.bse}).join(own[["lower", "upper"]])
@@ -104,19 +105,16 @@ def _wald(fit: Results, function: Function, kind: str, alpha: float) -> np.ndarr
 def _sets(fit: Results, source: Any) -> tuple[pd.DataFrame, np.ndarray, str]:
     """Values of the parameters that vary, their weights, and what the intervals are called."""
     require_reliable(source)
+    require_own(fit, source)
     if isinstance(source, Resampling):
-        _require_own(fit, source.params, "resampling")
         sets = pd.DataFrame(source.sample.points, columns=source.names)
         origin = f"intervals from importance resampling ({source.ess:,.0f} effective draws)"
         return sets, source.sample.weights, origin
     if isinstance(source, Bootstrap):
-        _require_own(fit, source.params, "bootstrap")
         sets = source.estimates.drop(index=source.failures.index)
         origin = f"percentile intervals from {len(sets):,} bootstrap replicates"
-    elif isinstance(sets := getattr(source, "draws", None), pd.DataFrame):
-        if set(fit.spec.free_names) - set(sets) or set(sets) - set(fit.spec.names):
-            raise ModelError("The posterior in uncertainty= has other parameters than this fit.")
-        origin = "credible intervals from the posterior"
+    elif isinstance(source, PosteriorResults):
+        sets, origin = source.draws, "credible intervals from the posterior"
     else:
         raise ModelError(
             'uncertainty= takes "observed", "sandwich", a posterior, or the result of fit.bootstrap or '
@@ -131,8 +129,3 @@ def _weighted(values: np.ndarray, weights: np.ndarray, alpha: float) -> np.ndarr
     squares = (values - np.average(values, axis=0, weights=weights)) ** 2
     limits = np.quantile(values, [alpha / 2, 1 - alpha / 2], axis=0, weights=weights, method="inverted_cdf")
     return np.column_stack([np.average(squares, axis=0, weights=weights) ** 0.5, *limits])
-
-
-def _require_own(fit: Results, estimates: pd.Series, what: str) -> None:
-    if not estimates.equals(fit.params.reindex(estimates.index)):
-        raise ModelError(f"The {what} in uncertainty= is of another fit: its estimates differ from these.")

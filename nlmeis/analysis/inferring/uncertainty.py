@@ -6,9 +6,12 @@ import numpy as np
 import pandas as pd
 
 from ...arguments import whole_number
-from ...errors import ModelError, warn
+from ...errors import DataError, ModelError, warn
+from ...model.meaning import changed_meaning, same_model
 from ...model.specification import Specification
+from ...results.posterior import PosteriorResults
 from ...results.results import Results
+from ...results.sameness import require_same_data
 from ...sampling.streams import stream
 from ..fitted import Fitted
 from .bootstrap import Bootstrap
@@ -40,6 +43,13 @@ def parameter_sets(fitted: Fitted, uncertainty: Any, count: int, seed: int) -> n
     sets = sets[[name for name in spec.free_names if name in sets]]
     if sets.columns.empty:
         raise ModelError("uncertainty= has none of this model's free parameters.")
+    if isinstance(uncertainty, Results | PosteriorResults) and (
+        change := changed_meaning(spec, uncertainty.spec, sets.columns)
+    ):
+        raise ModelError(
+            f"uncertainty= is of another model, and {change}. Use that model, or pass a DataFrame of the "
+            "parameters that are meant."
+        )
     if (missing := sets.isna().any()).any():
         raise ModelError(
             f"uncertainty= lacks values of {', '.join(map(str, missing.index[missing]))}, as failed "
@@ -55,6 +65,28 @@ def parameter_sets(fitted: Fitted, uncertainty: Any, count: int, seed: int) -> n
 def require_reliable(source: Any) -> None:
     if not getattr(source, "reliable", True):
         raise ModelError("The draws in uncertainty= are not reliable; printing it says why. Take more draws.")
+
+
+def require_own(fit: Results, source: Any) -> None:
+    """An interval that stands beside a fit's estimates must come from its model and its data."""
+    if isinstance(source, Resampling | Bootstrap):
+        require_estimates(fit, source.params, type(source).__name__.lower())
+    elif isinstance(source, Results | PosteriorResults) and source is not fit:
+        kind = "fit" if isinstance(source, Results) else "posterior"
+        if set(source.spec.free_names) != set(fit.spec.free_names):
+            raise ModelError(f"The {kind} in uncertainty= has other parameters than this fit.")
+        if not same_model(fit.spec, source.spec):
+            raise ModelError(f"The {kind} in uncertainty= is of another model, or fixes other values.")
+        try:
+            require_same_data({"this": fit, "uncertainty": source})  # type: ignore[dict-item]
+        except DataError as error:
+            difference = str(error).partition(": ")[2]
+            raise ModelError(f"The {kind} in uncertainty= is of other data: {difference}") from None
+
+
+def require_estimates(fit: Results, estimates: pd.Series, what: str) -> None:
+    if not estimates.equals(fit.params.reindex(estimates.index)):
+        raise ModelError(f"The {what} in uncertainty= is of another fit: its estimates differ from these.")
 
 
 def _table(source: Any, count: int, seed: int) -> pd.DataFrame:
