@@ -60,7 +60,7 @@ def fewer_compartments(at: Stand, times: float = 4) -> Iterator[Move]:
 
 def more_compartments(at: Stand) -> Iterator[Move]:
     """The new phase may be faster or slower than those that the model has."""
-    steps = [run for run in at.search.runs if run.accepted]
+    steps = [run for run in at.search.runs if run.led]
     gains = [
         a.value - b.value for a, b in pairwise(steps) if a.trial.key.compartments < b.trial.key.compartments
     ]

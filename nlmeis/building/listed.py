@@ -43,8 +43,6 @@ def rank(search: Search, specs: Mapping[Any, Specification], data: Any, criterio
     require_same_data({str(run.trial.key): run.fit for run in search.runs if run.fit is not None})
     search.choose(search.runs, hurdle := lambda run: penalty * run.size, provisional=True)
     search.finish(hurdle)
-    for run in search.runs:  # a list has no steps
-        run.accepted = run is search.best
 
 
 def _parent(runs: list[Run], spec: Specification) -> Run | None:

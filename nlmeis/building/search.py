@@ -41,8 +41,13 @@ class Run:
     note: str = ""  # why it cannot win
     deviance: Deviance | None = None
     rough: bool = False  # whether it was fitted with few draws
-    accepted: bool = False
+    led: bool = False  # whether it was ever the best so far
     remarks: dict[str, Any] = field(default_factory=dict)  # further columns of the record
+
+    @property
+    def path(self) -> list["Run"]:
+        """Its ancestors and itself, whose changes add up to its model."""
+        return [*(self.parent.path if self.parent else ()), self]
 
     @property
     def size(self) -> int:
@@ -84,7 +89,7 @@ class Search:
         self.accept(run)
 
     def accept(self, run: Run) -> None:
-        run.accepted, self.best = True, run
+        run.led, self.best = True, run
 
     def tried(
         self, trials: Sequence[Trial], parents: Run | None | Sequence[Run | None], rough: bool
@@ -192,7 +197,7 @@ class Search:
             if best.rough:
                 self._refit(best, inf)
             if best.note:
-                best.accepted, self.best = False, None
+                self.best = None
             if self.choose(self.runs, hurdle) is None:
                 return
 

@@ -52,6 +52,7 @@ class Selection:
         The relations that the search gave it.
     runs : DataFrame
         The run record, with a row for each model tried, and another if a later step came back to it.
+        `accepted` marks the chosen model and its ancestors.
     fits : int
         How many fits that took. Some models have several starts, or a rough fit before an exact one.
 
@@ -70,17 +71,14 @@ class Selection:
     _kept: dict[str, Estimate]
 
     def summary(self) -> Summary:
-        """The steps that were taken, and the final model with its estimates.
+        """The steps that lead to the chosen model, and that model with its estimates.
 
         Returns
         -------
         str
         """
-        # A step may pass through a model that was never the best, whose change is part of it all the same.
-        taken = set(self.runs.index[self.runs["accepted"]])
-        for number, parent in self.runs["parent"][::-1].dropna().items():
-            taken |= {parent} if number in taken else set()
-        steps = self.runs.loc[sorted(taken), ["change", "parameters", "-2 log L", "drop", "criterion"]]
+        columns = ["change", "parameters", "-2 log L", "drop", "criterion"]
+        steps = self.runs.loc[self.runs["accepted"], columns]
         with pd.option_context("display.max_colwidth", None):
             path = steps.to_string(float_format="{:.2f}".format, na_rep="", index_names=False)
         lines = "\n".join(fill(line, 100) for line in self._lines)
@@ -172,9 +170,9 @@ def conducted(
             for run in search.runs
         }
         penalty, words = penalty_of(criterion, fit.nobs)
-        runs = run_record(entries, penalty)
+        runs, path = run_record(entries, penalty), search.best.path
         runs = runs.join(
-            pd.DataFrame([run.remarks | {"accepted": run.accepted} for run in search.runs], runs.index)
+            pd.DataFrame([run.remarks | {"accepted": run in path} for run in search.runs], runs.index)
         )
         runs = runs[[*runs.columns.drop(["accepted", "note"]), "accepted", "note"]]
         best = kind(fit.spec, fit.data.copy(), fit.settings, fit.estimate, *search.fitter.where)

@@ -6,6 +6,8 @@ import pytest
 from scipy.special import expit
 
 import nlmeis as nl
+from nlmeis.building.search import Search, Trial
+from nlmeis.building.selection import conducted, fitter_for
 
 QUIET = {"threads": 1, "progress": False}
 RNG = np.random.default_rng(5)
@@ -58,9 +60,17 @@ def test_a_fraction_that_is_the_prediction_is_not_taken_for_its_logit():
     assert np.allclose(simulated["p_i"], simulated["IPRED"])
 
 
-def test_the_summary_has_a_step_that_the_search_only_passed_through():
-    found = nl.Model(nl.Poisson(RATE)).fit(COUNTS, **QUIET).select_covariates(["ARM", "LATE"], 0.2, 0.1)
-    steps = found.runs.index[found.runs["accepted"]]
-    assert found.runs["parent"][steps[2]] == steps[1]
-    found.runs.loc[steps[1], "accepted"] = False
-    assert found.runs["change"][steps[1]] in found.summary()
+def test_the_steps_are_the_winners_ancestors_whichever_models_led():
+    fit = nl.Model(nl.Poisson(RATE)).fit(COUNTS, **QUIET)
+    search = Search(fit.settings, fitter_for(None, 1, None, False))
+
+    def steps():
+        search.adopt(Trial("start", "start", fit.spec, fit.data, []), fit)
+        trials = [Trial(x, x, fit.spec, fit.data, [fit.params.to_dict()]) for x in ("detour", "rival", "end")]
+        detour, rival = search.tried(trials[:2], search.best, rough=False)
+        search.accept(detour)
+        search.accept(*search.tried(trials[2:], rival, rough=False))
+
+    found = conducted(search, steps, type(fit), "bic", None, lambda key: ())
+    assert found.runs["change"][found.runs["accepted"]].tolist() == ["start", "rival", "end"]
+    assert "rival" in found.summary() and "detour" not in found.summary()
