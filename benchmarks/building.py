@@ -1,6 +1,6 @@
 """Measures screening and the searches. The tables in docs/building.md come from it.
 
-python benchmarks/building.py null [STUDIES] [SEED]  screening's p-values with no true relation
+python benchmarks/building.py null [STUDIES] [SEED] [DESIGN ...]  screening's p-values with no true relation
 python benchmarks/building.py recovery [STUDIES] [SEED]  select_model on simulated studies
 python benchmarks/building.py datasets [NAME ...]    select_model beside each data set's usual model
 python benchmarks/building.py stepwise               PsN's search of phenobarbital
@@ -51,7 +51,7 @@ def design(subjects, times, amounts=(100.0,)):
     return table.assign(AMT=(table["TIME"] == 0) * np.resize(amounts, subjects)[table["ID"]])
 
 
-def null(studies=100, first=1000):
+def null(studies=100, first=1000, *designs):
     """The weight of a correlation's normal approximation was chosen on the seeds below 400."""
     cp = nl.compartments(ka=nl.lognormal("ka", 1.2, 0.5), cl=nl.lognormal("cl", 4), v=nl.lognormal("v", 30))
     rich = nl.Model(nl.parts.proportional(cp, 0.15))
@@ -59,13 +59,19 @@ def null(studies=100, first=1000):
     sparse = nl.Model(
         nl.parts.proportional(nl.compartments(ka=nl.param("ka", 1.2, lower=0), cl=cl, v=v), 0.3)
     )
-    for label, model, subjects in (("rich", rich, 12), ("sparse", sparse, 200)):
+    typical = {"ka": 1.2, "cl": 4, "v": 30, "q": 6, "vp": 60}
+    cp = nl.compartments(**{name: nl.lognormal(name, value, 0.4) for name, value in typical.items()})
+    blocks = nl.Model(nl.parts.proportional(cp, 0.1), correlated={("cl", "v"): 0.6, ("q", "vp"): 0.9})
+    for label, model, subjects in (("rich", rich, 12), ("sparse", sparse, 200), ("blocks", blocks, 40)):
+        if designs and label not in designs:
+            continue
         tables, shrinkage, seconds = [], [], []
         for seed in range(int(first), int(first) + int(studies)):
             rng = np.random.default_rng(seed)
             times = (
                 rng.uniform([0.3, 3], [3, 8], (subjects, 2)) if model is sparse else [0.5, 1, 2, 4, 8, 12, 24]
             )
+            times = [*times, 36, 48] if model is blocks else times
             people = pd.DataFrame({"WT": rng.lognormal(4.2, 0.2, subjects), "X": rng.normal(size=subjects)})
             people["SEX"] = rng.permutation(subjects) % 2
             data = model.simulate(design(subjects, times), seed=seed, progress=False).join(people, on="ID")

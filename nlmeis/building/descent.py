@@ -67,7 +67,7 @@ class Descent:
         self._descend([*explaining, *_STRUCTURAL, *_LAST])
         self._descend([kinetics.simpler_errors])
         while self._simplify_rivals():
-            pass
+            self._descend([variability.correlations])  # a smaller block costs less to join
         self._search.finish(self._hurdle)
 
     def _start(self) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,21 +26,25 @@ _COLLINEAR = 1e-4  # of a term's information is left beside the other parameters
 _AS_SUBJECTS = 80
 
 Pairs = list[tuple[Effect, Effect]]
+Block = tuple[str, ...]  # the names of effects that are correlated, or of a lone one
 
 
 class Score(NamedTuple):
     statistic: float  # NaN if the model has such a term already
     df: int
     step: np.ndarray  # the coefficients after one step of Newton's method
+    responses: int = 1  # that the term is to explain at once
 
     def judged(self, units: int, spent: int) -> tuple[float, float]:
         """The fall in -2 log L, and its p-value, from `units` values on which `spent` means are estimated.
 
         A variance that is estimated without the term is too large, so the statistic levels off at `units`.
-        In a linear regression it is `units` times R squared, for which both results are exact.
+        In a linear regression it is `units` times R squared, for which both results are exact. With several
+        responses it is `units` times Pillai's trace, and the p-value is his approximation.
         """
         from scipy.special import betaincc
 
+        units, spent = units * self.responses, spent * self.responses
         if np.isnan(self.statistic) or units <= spent + self.df:
             return np.nan, np.nan
         explained = min(self.statistic / units, 0.99)
@@ -72,11 +76,11 @@ def _inverse(information: np.ndarray) -> np.ndarray:
 def _efficient(
     gradient: np.ndarray, information: np.ndarray, own: list[int], others: list[int]
 ) -> np.ndarray:
-    """Two rows: the score of each of `own` beside the `others`, and its variance."""
+    """The scores of `own` beside the `others` in the first row, and their covariance below."""
     cross = information[np.ix_(own, others)]
     adjusted = cross @ _inverse(information[np.ix_(others, others)])
-    left = information[own, own] - (adjusted * cross).sum(axis=1)
-    return np.array([gradient[own] - adjusted @ gradient[others], left])
+    left = information[np.ix_(own, own)] - adjusted @ cross.T
+    return np.vstack([gradient[own] - adjusted @ gradient[others], left])
 
 
 def term_scores(
@@ -123,12 +127,15 @@ def term_scores(
 
 def correlation_scores(
     fit: Results, seed: int, threads: int | None, client: Any, rough: bool = False
-) -> dict[tuple[str, str], Score]:
-    """Of each pair of effects per subject that the model takes as independent.
+) -> dict[tuple[Block, Block], Score]:
+    """Of joining each two blocks of effects per subject, the smaller first.
 
-    The score's variance is pooled from two estimates. A normal approximation is steady, but too large on
+    All correlations between them are scored at once. One alone, with the rest held at 0, can hardly move if
+    a block is strongly correlated.
+
+    The scores' covariance is pooled from two estimates. A normal approximation is steady, but too large on
     sparse data. The subjects' own scores are right on average, but noisy where they are few. `rough` scores
-    take the former alone, which is enough to rank the pairs.
+    take the former alone, which is enough to rank the joins.
     """
     spec = fit.spec
     if spec.level is not None:
@@ -138,45 +145,68 @@ def correlation_scores(
     live = [
         e for e in spec.effects if e.per is None and fit.params[e.sd.name] and e.sd.name not in fit.at_bound
     ]
-    pairs = [p for p in combinations(live, 2) if not any(set(p) <= set(group) for group in spec.groups)]
+    blocks = [own for group in spec.groups if (own := [e for e in group if e in live])]
+    joins = list(combinations(sorted(blocks, key=len), 2))
+    pairs = [pair for join in joins for pair in product(*join)]
     if not pairs:
         return {}
-    found, told = _by_normal_approximation(fit, pairs, seed, threads)
+    normal, alone = _by_normal_approximation(fit, pairs, seed, threads)
+    found = normal
     if not rough:
-        own, share = _by_subjects(fit, pairs, seed, threads, client)
-        found = share * own + (1 - share) * found
-    return {
-        (first.name, second.name): Score(gradient**2 / variance, 1, np.array([gradient / variance]))
-        if is_told
-        else Score(np.nan, 0, np.zeros(1))
-        for (first, second), gradient, variance, is_told in zip(pairs, *found, told, strict=True)
-    }
+        empirical, share = _by_subjects(fit, pairs, seed, threads, client)
+        found = share * empirical + (1 - share) * normal
+
+    def score(first: list[Effect], second: list[Effect]) -> Score:
+        own = [pairs.index(pair) for pair in product(first, second)]
+        roots = _root(fit, first), _root(fit, second)
+        direction = np.zeros((len(pairs), roots[0].shape[1] * roots[1].shape[1]))
+        direction[own] = np.kron(*roots)
+        direction /= np.sqrt(np.abs((direction.T @ alone @ direction).diagonal())) + 1e-150
+        spread, axes = np.linalg.eigh(direction.T @ normal[1:] @ direction)
+        direction = direction @ axes[:, spread > _COLLINEAR]
+        if not direction.size:
+            return Score(np.nan, 0, np.zeros(len(own)))
+        gradient = found[0] @ direction
+        step = np.linalg.solve(direction.T @ found[1:] @ direction, gradient)
+        responses = min(len(step), *(root.shape[1] for root in roots))
+        return Score(float(gradient @ step), len(step), direction[own] @ step, responses)
+
+    return {(tuple(e.name for e in a), tuple(e.name for e in b)): score(a, b) for a, b in joins}
+
+
+def _root(fit: Results, block: list[Effect]) -> np.ndarray:
+    """A block's loadings on its independent parts. A singular one has fewer parts than effects."""
+    matrix = np.eye(len(block))
+    for (j, first), (k, second) in combinations(enumerate(block), 2):
+        matrix[j, k] = matrix[k, j] = fit.params[correlation_name(first, second)]
+    values, axes = np.linalg.eigh(matrix)
+    return (axes * np.sqrt(values.clip(0)))[:, values > _COLLINEAR]
 
 
 def _by_subjects(
     fit: Results, pairs: Pairs, seed: int, threads: int | None, client: Any
 ) -> tuple[np.ndarray, float]:
-    """Each pair's score and its variance, from what the fit's other parameters leave of the subjects' scores
-    in a regression; and the weight that those deserve."""
+    """The pairs' scores and their covariance, from what the fit's other parameters leave of the subjects'
+    scores in a regression; and the weight that those deserve."""
     paired = {effect.name for pair in pairs for effect in pair}
     groups = [[effect.name for effect in group] for group in fit.spec.groups]
     block = [name for group in groups if paired & set(group) for name in group]
     extended = fit.spec.changed(correlated=[block, *(x for x in fit.spec.correlated if x[0] not in block)])
     point, names = _derivatives(fit, extended, seed, threads, client)[1], extended.free_names
     back = np.linalg.pinv(point.chart.jacobian())  # type: ignore[attr-defined]
-    own = [names.index(correlation_name(*pair)) for pair in pairs]
+    own = [names.index(correlation_name(*sorted(pair, key=extended.effects.index))) for pair in pairs]
     others = [names.index(name) for name in fit.spec.free_names if name not in fit.at_bound]
     found = _efficient(point.gradient @ back, back.T @ point.outer @ back, own, others)
     subjects = int(fit.has_data.sum())
     left = max(subjects - len(others), 0)  # the regression's degrees of freedom
-    found[1] *= subjects / max(left, 1)
+    found[1:] *= subjects / max(left, 1)
     return found, left / (left + _AS_SUBJECTS)
 
 
 def _by_normal_approximation(
     fit: Results, pairs: Pairs, seed: int, threads: int | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each pair's score and its variance beside the fit's variances; and whether those leave any of it.
+    """The pairs' scores and their covariance beside the fit's variances; and that covariance alone.
 
     A subject's draws give the slope s and the curvature W of its log likelihood in its effects' mean. A
     change A of their covariance then has the score tr((ss' - W) A) / 2, and the information tr(WAWB) / 2.
@@ -210,8 +240,7 @@ def _by_normal_approximation(
     scaled = len(problem.study.roles.error_sds) > 0 and spec.endpoints_of(Continuous).all()
     others = [*range(len(estimated)), *[len(changes)] * bool(scaled)]
     tested = list(range(len(estimated), len(changes)))
-    found = _efficient(gradient, information, tested, others)
-    return found, found[1] > _COLLINEAR * information[tested, tested]
+    return _efficient(gradient, information, tested, others), information[np.ix_(tested, tested)]
 
 
 def variance_drop(fit: Results, name: str, varying: Sequence[str]) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, partial
+from itertools import product
 from typing import Any
 
 import pandas as pd
@@ -58,15 +59,25 @@ def screen(
 def pvalues(fitted: Fitted, covariates: Sequence[Any] | None) -> dict[tuple[str, Any], float]:
     """For a picture: by effect, and covariate or other effect. Without `covariates`, only the latter.
 
-    What cannot be tested is left out, since the picture is still of use.
+    Two effects have the test of joining their blocks. What cannot be tested is left out, since the picture is
+    still of use.
     """
-    fit, table = fitted.fit, _table([])
+    fit, found = fitted.fit, dict[tuple[str, Any], float]()
     with suppress(DataError, ModelError):
-        usable = [name for name in covariates or () if _is_usable(fitted, name)]
-        table = screen(fitted, usable, None, covariates is None, fit.settings.seed, fit.threads, None)
+        if covariates is not None:
+            usable = [name for name in covariates if _is_usable(fitted, name)]
+            found = screen(fitted, usable, None, False, fit.settings.seed, fit.threads, None)[
+                "pvalue"
+            ].to_dict()
+        else:
+            require_plain_maximum(fit, "Screening")
+            for join, score in correlation_scores(fit, fit.settings.seed, fit.threads, None).items():
+                pairs = (
+                    (first, f"eta_{second}") for first, second in [*product(*join), *product(*join[::-1])]
+                )
+                found |= dict.fromkeys(pairs, score.judged(fit.has_data.sum(), 1)[1])
     return {
-        (f"eta_{name.removeprefix('eta_')}", other): pvalue
-        for (name, other), pvalue in table["pvalue"].dropna().items()
+        (f"eta_{name.removeprefix('eta_')}", other): p for (name, other), p in found.items() if pd.notna(p)
     }
 
 
@@ -97,15 +108,12 @@ def relation_table(
     return _table(rows)
 
 
-def correlation_table(
-    fit: Results, seed: int, threads: int | None, client: Any, rough: bool = False
-) -> pd.DataFrame:
-    return _table(
-        [
-            (first, f"eta_{second}", "correlation", score.df, *score.judged(fit.has_data.sum(), 1))
-            for (first, second), score in correlation_scores(fit, seed, threads, client, rough).items()
-        ]
-    )
+def correlation_table(fit: Results, seed: int, threads: int | None, client: Any) -> pd.DataFrame:
+    rows = []
+    for (first, second), score in correlation_scores(fit, seed, threads, client).items():
+        labels = ", ".join(first), ", ".join(f"eta_{name}" for name in second)
+        rows.append((*labels, "correlation", score.df, *score.judged(fit.has_data.sum(), 1)))
+    return _table(rows)
 
 
 def _table(rows: list[tuple]) -> pd.DataFrame:

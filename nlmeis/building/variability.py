@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from math import inf, nan
 
 from .relations import Relation, forms_of
-from .scores import variance_drop
-from .screening import correlation_table, relation_table
+from .scores import correlation_scores, variance_drop
+from .screening import relation_table
 from .stand import Move, Stand
 from .structure import ordered
 
@@ -65,20 +65,20 @@ def occasions(at: Stand) -> Iterator[Move]:
 
 
 def correlations(at: Stand) -> Iterator[Move]:
-    """Join two groups."""
-    old, fit, drops = at.structure, at.fit, dict[frozenset[str], list[float]]()
+    """Join two blocks."""
+    old, fit = at.structure, at.fit
     if not at.space.correlations:
         return
     group = {name: frozenset([name]) for name in old.effects}
     group |= {name: own for own in old.correlated for name in own}
-    table = correlation_table(fit, at.search.settings.seed, at.search.fitter.threads, None, rough=True)
-    for (first, second), drop in table["drop"].fillna(0).items():
-        drops.setdefault(group[first] | group[second.removeprefix("eta_")], []).append(drop)
-    for joined, own in drops.items():
-        new = old.changed(correlated=frozenset(x for x in old.correlated if not x <= joined) | {joined})
+    scores = correlation_scores(fit, at.search.settings.seed, at.search.fitter.threads, None, rough=True)
+    for join, score in scores.items():
+        first, second = (group[own[0]] for own in join)
+        joined, added, drop = first | second, len(first) * len(second), score.judged(fit.has_data.sum(), 1)[0]
+        new = old.changed(correlated=old.correlated - {first, second} | {joined})
         # A correlation's score is near its fall, so it must promise more than others.
-        if sum(own) > len(own) * at.penalty / 2:
-            yield from at.adding(f"correlate {', '.join(ordered(joined))}", new, sum(own), len(own))
+        if drop > added * at.penalty / 2:
+            yield from at.adding(f"correlate {', '.join(ordered(joined))}", new, drop, added)
 
 
 def sizes(at: Stand) -> Iterator[Move]:

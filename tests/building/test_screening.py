@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,9 +7,13 @@ import statsmodels.formula.api as smf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
+from statsmodels.multivariate.manova import MANOVA
 
 import nlmeis as nl
 from nlmeis.building.scores import correlation_scores, variance_drop
+from nlmeis.building.stand import Stand
+from nlmeis.building.structure import Structure
+from nlmeis.building.variability import correlations
 
 QUIET = {"threads": 1, "progress": False}
 LEVEL = nl.param("level", 0.0) + nl.effect("level", 1.0)
@@ -111,6 +117,62 @@ def test_a_missing_correlation_is_scored_as_its_fit_gains():
     titles = [ax.get_title() for ax in apart.plot_effects(["WT"]).axes + apart.plot_effects(matrix=True).axes]
     for pair in [("v", "WT"), ("cl", "eta_v")]:
         assert any(f"p = {table.loc[pair, 'pvalue']:.2g}" in title for title in titles)
+
+
+def observed_effects(loadings, correlated, names="abcd"):
+    """Each is observed so closely that the subjects' means are a multivariate normal sample."""
+    rng, names = np.random.default_rng(0), [*names][: len(loadings)]
+    effects = rng.normal(size=(100, len(loadings))) @ np.transpose(loadings)
+    data = pd.DataFrame(effects, columns=names).rename_axis("ID").stack().rename("DV").reset_index(1)
+    data = pd.concat([data, data]).sort_index(kind="stable").reset_index()
+    data = data.join(pd.get_dummies(data.pop("level_1"), dtype=float))
+    data["DV"] += 0.02 * rng.normal(size=len(data))
+    mean = sum((nl.param(x, 0.0) + nl.effect(x, 1.0)) * nl.column(x) for x in names)
+    fit = nl.Model(nl.parts.additive(mean, 0.02), correlated=correlated).fit(data, **QUIET)
+    return fit, data.groupby(["ID", data[names].idxmax(axis=1)])["DV"].mean().unstack()
+
+
+def test_an_effect_that_joins_a_strong_block_has_the_f_test_of_its_regression():
+    fit, means = observed_effects([[1, 0.6, 0], [0, 1, 0.2], [0, 1, -0.2]], [["b", "c"]])
+    table, expected = fit.screen([], correlations=True), smf.ols("a ~ b + c", means).fit()
+    assert table.index.tolist() == [("a", "eta_b, eta_c")] and table["df"].item() == 2
+    assert table["pvalue"].item() < 1e-4
+    (score,) = correlation_scores(
+        fit, 0, 1, None, rough=True
+    ).values()  # the normal part, which is exact here
+    assert np.log(score.judged(100, 1)[1]) == pytest.approx(np.log(expected.f_pvalue), rel=0.03)
+    titles = [ax.get_title() for ax in fit.plot_effects(matrix=True).axes]
+    assert sum(f"p = {table['pvalue'].item():.2g}" in title for title in titles) == 2
+
+
+def test_two_blocks_have_pillais_test():
+    loadings = [[1, 0.3, 0, 0], [1, -0.3, 0, 0], [0.3, 0, 1, 0.3], [0.3, 0, 1, -0.3]]
+    fit, means = observed_effects(loadings, [["b", "a"], ["c", "d"]])
+    (((first, second), score),) = correlation_scores(fit, 0, 1, None, rough=True).items()
+    test = MANOVA.from_formula("a + b ~ c + d", means).mv_test([("both", np.eye(3)[1:])])
+    expected = test["both"]["stat"].loc["Pillai's trace"]
+    assert (first, second, score.df) == (("b", "a"), ("c", "d"), 4)
+    assert score.statistic == pytest.approx(100 * expected["Value"], rel=0.03)
+    assert np.log(score.judged(100, 1)[1]) == pytest.approx(np.log(expected["Pr > F"]), rel=0.05)
+
+
+def test_the_search_tries_to_join_an_effect_to_a_strong_block():
+    fit, _ = observed_effects([[1, 0.6, 0], [0, 1, 0.2], [0, 1, -0.2]], [["v", "ka"]], ["cl", "v", "ka"])
+    effects = frozenset(["cl", "v", "ka"])
+    old = Structure(
+        "first order", False, 1, "linear", "additive", False, 0, effects, frozenset([effects - {"cl"}])
+    )
+    search = SimpleNamespace(settings=fit.settings, fitter=SimpleNamespace(threads=1))
+    (move,) = correlations(Stand(old, fit, search, SimpleNamespace(correlations=True), None, [], 6.0))
+    assert move.structure.correlated == {effects} and move.promise > 0
+
+
+def test_a_singular_block_is_joined_as_one_effect():
+    fit, means = observed_effects([[1, 0.5, 0], [0, 1, 0], [0, 1, 0]], [["b", "c"]])
+    row = fit.screen([], correlations=True).iloc[0]
+    assert row["df"] == 1 and row["pvalue"] < 1e-4
+    (score,) = correlation_scores(fit, 0, 1, None, rough=True).values()
+    assert score.statistic == pytest.approx(100 * means["a"].corr(means["b"]) ** 2, rel=0.03)
 
 
 @pytest.mark.parametrize("sd", [0.0, 0.5])
