@@ -72,8 +72,8 @@ class Building(Diagnostics):
             "power", "exponential", "linear" or "categorical". By default labels and up to four distinct
             numbers are categorical, other positive numbers enter as a power, and the rest exponentially.
         correlations : bool
-            Whether to add a row, such as (cl, eta_v), for joining each two blocks of effects. A lone effect is
-            a block. By default, only if no covariates are named.
+            Whether to add a row, such as (cl, eta_v), for joining each two blocks of effects. A lone effect
+            is a block. By default, only if no covariates are named.
         seed, threads, client : optional
             By default the fit's.
 
