@@ -13,13 +13,16 @@ from ..estimation.parallel.cluster import gathered
 from ..priors.prior import total
 from ..sampling.skewed import SkewedT
 from ..sampling.streams import stream
-from .likelihoods import Estimator, OneByOne, anchored
+from .likelihoods import Estimator, OneByOne, anchored, refined
 from .space import Space
 from .together import Values
 
 NOISE = 0.4  # the variance of a log likelihood that the draws aim at, if they were independent
 _LEAST_DRAWS, _MOST_DRAWS = 8, 2**14  # of a subject, for each point
 _STEADY_DRAWS = 64
+_TRIAL = (
+    256  # a trial of a subject's proposal has the draws of so many points, and so costs less than a pilot
+)
 _MOST_FAILED = 0.02
 NO_LIKELIHOOD = "No draw of the parameters had a likelihood. Check the prior and the bounds."
 _TASK, _MOST_POINTS = 2e7, 512  # nanoseconds. Not chosen by the number of workers, which would change results
@@ -79,8 +82,13 @@ class Target:
             self.draws = (2 ** np.round(np.log2(wanted.clip(self._least, _MOST_DRAWS)))).astype(int)
 
     def steady(self) -> None:
-        """Heavy weights may come from rare draws of a subject, which no estimate of its noise has seen."""
+        """Heavy weights may come from rare draws of a subject, which no estimate of its noise has seen.
+
+        More draws only thin those out. A proposal that was made for one rough likelihood may miss an arm of
+        the subject's mass, which a long run is sure to meet, so the proposals learn from longer trials too.
+        """
         self._least = min(2 * self._least, _STEADY_DRAWS)
+        self._anchors = [(u, refined(self.problem, own, _TRIAL * self._least)) for u, own in self._anchors]
 
     def log_prior(self, x: np.ndarray) -> np.ndarray:
         """As a density of the points whose coordinates these are."""
