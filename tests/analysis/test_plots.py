@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import nlmeis as nl
+from nlmeis.analysis.plots.predictive import _frame
 
 
 def line(ax, label):
@@ -224,3 +225,9 @@ def test_the_data_are_drawn_without_a_model():
     for options, reason in [({"x": "PRED"}, "no column 'PRED'"), ({"endpoint": 3}, "endpoints are")]:
         with pytest.raises(ValueError, match=reason):
             nl.plot_data(table, **options)
+
+
+def test_a_band_that_runs_on_for_decades_does_not_set_the_log_scale():
+    table = pd.DataFrame({"observed": [50, 0.1], "median": [40, 0.06], "lower": [30, 1e-6], "upper": [60, 1]})
+    _frame(ax := Figure().subplots(), table, True)
+    assert ax.get_ylim() == pytest.approx((0.01, 120))

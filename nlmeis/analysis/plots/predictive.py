@@ -24,6 +24,8 @@ from .canvas import (
     spans_decades,
 )
 
+_BAND_REACH = 3  # below the lowest line, on a log scale. A sparse bin's band can run on for decades
+
 
 def predictive_picture(fitted: Fitted, check: Check, log: bool | None, given: Any, labels: Labels) -> Picture:
     table, points = check.table, check.points
@@ -110,7 +112,9 @@ def _frame(ax: Any, percentiles: pd.DataFrame, log: bool) -> None:
         return
     low, high = values.min(), values.max()
     if log:
-        ax.set_ylim(low / 2, high * 2)
+        lines = percentiles[["observed", "median"]].to_numpy()
+        lowest = lines[lines > 0].min(initial=high)
+        ax.set_ylim(min(max(low, lowest / _BAND_REACH), lowest) / 2, high * 2)
         logarithmic(ax, "y")
     else:
         ax.set_ylim(low - 0.05 * (high - low), high + 0.2 * (high - low))
