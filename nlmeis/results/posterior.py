@@ -21,7 +21,9 @@ from ..priors.unbounded import Unbounded
 from .results import Results
 from .summary import Summary, table_text
 
-_PRIOR_DRAWS, _CHAINS = 4000, 4
+_SHOWN_DRAWS, _CHAINS = 4000, 4
+_PRIOR_DRAWS = 2**15  # they are the same for every seed, so their error, under 1% of a share, is a bias
+_LEVELS = np.linspace(0.01, 0.99, 99)  # nearly as precise as an sd, which a heavy tail may not have
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -123,12 +125,15 @@ class PosteriorResults(Listed):
     def prior_share(self) -> pd.Series:
         """The share of each parameter's precision that its prior alone has, from 0 to 1.
 
-        Precisions are from central intervals of one sd, on the log or logit scale within bounds.
+        Spreads are slopes of percentiles against a normal's, on the log or logit scale within bounds. The
+        Monte Carlo error is about the share times sqrt(2 / `ess`).
         """
+        from scipy.special import ndtri
+
         free = [p for p in self.prior.confined(self.spec) if not p.fixed]
         scale = Unbounded(*np.array([(p.lower, p.upper) for p in free]).T)
         after, before = (
-            np.diff(scale.of(table.quantile([0.16, 0.84]).to_numpy()), axis=0)[0]
+            ndtri(_LEVELS) @ scale.of(table.quantile(_LEVELS).to_numpy())
             for table in (self.draws[self.spec.free_names], self._prior_draws)
         )
         return pd.Series(np.minimum(after / before, 1.0) ** 2, self.spec.free_names).reindex(
@@ -222,7 +227,9 @@ class PosteriorResults(Listed):
             "log_evidence": self.log_evidence,
             "log_evidence_se": self.log_evidence_se,
         }
-        return xarray.DataTree.from_dict({"posterior": posterior, "prior": group(self._prior_draws, 1)})
+        return xarray.DataTree.from_dict(
+            {"posterior": posterior, "prior": group(self._prior_draws[:_SHOWN_DRAWS], 1)}
+        )
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -237,7 +244,6 @@ class PosteriorResults(Listed):
 def verdict(sample: Sample) -> str:
     if not sample.problems:
         return "The draws and the evidence are reliable."
-    return (
-        f"The posterior is NOT reliable: {'; '.join(sample.problems)}. Try more draws, more informative "
-        "priors or a simpler model."
-    )
+    reasons = "; ".join(sample.problems)
+    more = "" if "heavy tail" in reasons else "more draws, "  # those only show more of such a tail
+    return f"The posterior is NOT reliable: {reasons}. Try {more}more informative priors or a simpler model."

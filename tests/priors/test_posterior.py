@@ -8,8 +8,13 @@ import pytest
 from scipy import special, stats
 
 import nlmeis as nl
+from nlmeis.estimation.estimate import Problem
+from nlmeis.estimation.settings import Settings
 from nlmeis.posterior import chains, regions, sample
+from nlmeis.posterior.space import Space
+from nlmeis.posterior.target import Target
 from nlmeis.sampling.bridge import bridged
+from nlmeis.sampling.skewed import SkewedT
 
 pytestmark = pytest.mark.filterwarnings("error::nlmeis.ConvergenceWarning")
 Y = np.random.default_rng(1).normal(2.0, 1.0, 8)
@@ -246,3 +251,32 @@ def test_a_small_study_with_plateaus_needs_few_likelihoods():
     model, data = problems.load("phenobarbital")
     posterior = model.posterior(data.query("ID > 53"), model.weak_prior(), 400)
     assert posterior.reliable and posterior.sample.evaluations < 10_000
+
+
+def test_heavy_weights_mend_the_subjects_proposals():
+    """Samples that end early leave a deep compartment's effects with long arms, which short trials miss."""
+    typical = {"cl": 2.5, "v": 5, "q": 0.08, "vp": 5, "q2": 2, "vp2": 9}
+    cp = nl.compartments(**{name: value * np.exp(nl.effect(name, 0.5)) for name, value in typical.items()})
+    model = nl.Model(nl.LogNormal(cp, nl.param("sd", 0.1, lower=0)))
+    data = model.simulate(nl.regimen(100, duration=10, times=np.geomspace(1, 80, 24), subjects=8), seed=1)
+    exact = model.loglike(data, tol=0.01, threads=1).llf
+
+    problem = Problem(model.spec, data, model.spec.values(), sample.for_sampling(Settings()), 1)
+    space = Space.of_problem(problem, problem.design.coordinates.free)
+    part, x = SkewedT.plain(space.of(model.spec.values()), np.eye(7)), np.tile(problem.x, (2000, 1))
+    target = Target(problem, space, part, None, 1, None)
+    before = np.exp(target.estimator(part)(x, np.full(8, 16), 1).llf - exact)
+    target.steady()
+    after = np.exp(target.estimator(part)(x, np.full(8, 16), 1).llf - exact)
+    assert abs(after.mean() - 1) < 4 * after.std() / len(x) ** 0.5
+    assert after.var() < before.var() / 2
+
+
+def test_the_priors_share_is_the_ratio_of_variances():
+    """Each of four means has one sample, whose error has three times its prior's sd."""
+    names = ["a", "b", "c", "d"]
+    mean = sum(nl.param(name, 0.0) * (nl.column("X") == k) for k, name in enumerate(names))
+    model, data = nl.Model(nl.Normal(mean, 3.0)), PLAIN[:4].assign(X=range(4))
+    found = model.posterior(data, dict.fromkeys(names, stats.norm()), 30_000, threads=1)
+    error = 0.9 * np.sqrt(2 / found.ess.min() + 2 / 2**15)
+    np.testing.assert_allclose(found.prior_share, 0.9, atol=3 * error)
