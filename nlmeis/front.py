@@ -364,8 +364,8 @@ class Model(ModelPredictions, ModelUses, Planning):
         params : dict or Series, optional
             By default the starting values.
         *args, **options
-            Those of `fit`, from `method` on. `start` gives what `params` leaves out. `max_time` and
-            `progress` do nothing here.
+            Those of `fit`, from `method` on. `start` gives what `params` leaves out. `max_time` does
+            nothing here.
 
         Returns
         -------
@@ -378,7 +378,7 @@ class Model(ModelPredictions, ModelUses, Planning):
         """
         given = _options(*args, **options)
         problem = self._problem(data, params, **given)
-        estimate = problem.estimate(False, False)
+        estimate = problem.estimate(False, flag("progress", given["progress"]))
         _warn(estimate.problems)
         frame, settings = problem.design.events.frame, replace(problem.settings, max_time=None)
         return Fit(problem.design.spec, frame, settings, estimate, given["threads"], given["client"])
@@ -402,7 +402,8 @@ class Model(ModelPredictions, ModelUses, Planning):
         >>> round(model.loglike(data, fit.params, tol=0.01).llf)
         -180
         """
-        evaluation = self._problem(data, params, *args, **options).loglike()
+        given = _options(*args, **options)
+        evaluation = self._problem(data, params, **given).loglike(shown=flag("progress", given["progress"]))
         _warn(evaluation.problems)
         return evaluation
 

@@ -10,6 +10,9 @@ MODEL = nl.Model(nl.LogNormal(nl.compartments(cl=nl.lognormal("cl", 2), v=20), n
 PLAN, TARGET = nl.regimen(100, every=12, doses=3, times=[2, 12, 36], subjects=8), {"AUC": (30, None)}
 SETS = pd.DataFrame({"cl": [1.9, 2.1]})
 CALLS = {
+    "fit": lambda fit, **shown: MODEL.fit(fit.data, **shown),
+    "evaluate": lambda fit, **shown: MODEL.evaluate(fit.data, **shown),
+    "loglike": lambda fit, **shown: MODEL.loglike(fit.data, **shown),
     "table": lambda fit, **shown: fit.table(20, **shown),
     "predictive_check": lambda fit, **shown: fit.predictive_check(20, **shown),
     "individuals": lambda fit, **shown: fit.individuals(**shown),

@@ -118,9 +118,10 @@ class Problem:
             event, reason = error.args
             raise ModelError(f"{self.design.place(event)}: at these parameter values, {reason}.") from None
 
-    def loglike(self, result: Result | None = None) -> Evaluation:
-        with self.naming_rows():
-            return self._tabulated(result or self.method().result(self.x, None))
+    def loglike(self, result: Result | None = None, shown: bool = False) -> Evaluation:
+        with self.naming_rows(), closing(Progress(self.design.coordinates, self.x, shown)) as progress:
+            method = self.method(replace(self.likelihood, watch=progress.tick))
+            return self._tabulated(result or method.result(self.x, None))
 
     def around(self, centre: np.ndarray) -> Callable[[np.ndarray], Evaluation]:
         """The likelihood at values close to `centre`, whose modes it follows."""
@@ -142,8 +143,9 @@ class Problem:
     def estimate(self, optimize: bool, shown: bool, warm: bool = False) -> Estimate:
         """A `warm` start is an earlier fit, which has already chosen among the model's maxima."""
         coordinates, deadline = self.design.coordinates, self._began + (self.settings.max_time or inf)
-        likelihood = replace(self.likelihood, start=self.inside(), deadline=deadline if optimize else inf)
-        with self.naming_rows(), closing(Progress(coordinates, likelihood.start, shown)) as progress:
+        start, deadline = self.inside(), deadline if optimize else inf
+        with self.naming_rows(), closing(Progress(coordinates, start, shown)) as progress:
+            likelihood = replace(self.likelihood, start=start, deadline=deadline, watch=progress.tick)
             try:
                 return (
                     self._maximized(likelihood, progress, warm)

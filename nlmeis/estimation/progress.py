@@ -2,8 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
+from ..bars import progress_bar
 from ..binding.coordinates import Coordinates
 from .optimizing.climbing import Point
 
@@ -12,15 +12,18 @@ class Progress:
     def __init__(self, coordinates: Coordinates, start: np.ndarray, shown: bool) -> None:
         self._coordinates, self._start = coordinates, start
         self._steps: list[tuple[str, float, np.ndarray]] = []
-        self._bar = tqdm(desc="fitting", unit=" steps", delay=2.0, leave=False, disable=not shown)
+        self._bar = progress_bar("likelihood", shown, unit=" passes")
 
     def close(self) -> None:
         self._bar.close()
 
+    def tick(self) -> None:
+        """One step can take many passes over the subjects, so the bar counts those."""
+        self._bar.update()
+
     def record(self, stage: str, point: Point) -> None:
         self._steps.append((stage, point.value, point.x))
         self._bar.set_postfix_str(f"{stage}, -2 log L {-2 * point.value:.2f}", refresh=False)
-        self._bar.update()
 
     @property
     def best(self) -> np.ndarray:

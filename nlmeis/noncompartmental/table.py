@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from ..arguments import flag, one_of
+from ..bars import progress_bar
 from ..errors import DataError, ModelError
 from .curves import Slope, areas, back_to_zero, terminal_slope, until
 from .profiles import Profile, Profiles
@@ -77,14 +77,12 @@ def nca(
         raise ModelError(f"window takes a start and a later end, not {window!r}.")
 
     profiles = Profiles(data, [by] if isinstance(by, str) else list(by), endpoint, window, reading)
-    bar = partial(
-        tqdm, total=len(profiles.labels), delay=2, leave=False, disable=not flag("progress", progress)
-    )
-    every = list(bar(profiles, "profiles"))
+    bar = partial(progress_bar, shown=flag("progress", progress), total=len(profiles.labels))
+    every = list(bar("profiles", items=profiles))
     routes = _routes(profiles, every, route)
     rows = [
         _analysed(profile, own, method == "log")
-        for profile, own in bar(zip(every, routes, strict=True), "areas")
+        for profile, own in bar("areas", items=zip(every, routes, strict=True))
     ]
     found = pd.DataFrame(rows, columns=_COLUMNS.split())
     labels = profiles.labels.rename(columns=lambda name: f"{name}_data" if name in found else name)

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from tqdm import trange
 
+from ..bars import progress_bar
 from ..errors import ModelError
 from ..sampling.skewed import SkewedMixture
 from .individuals import Effects, Individuals
@@ -137,7 +137,7 @@ class Chains:
 
     def _sweeps(self, count: int, label: str) -> Iterator[dict[str, float]]:
         """Yields the shares that each accepted."""
-        for _ in trange(count, desc=label, delay=2.0, leave=False, disable=not self._progress):
+        for _ in progress_bar(label, self._progress, range(count)):
             self._renew()
             if "sds" in self._blocks:
                 self._move_sd()

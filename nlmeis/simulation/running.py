@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 from tqdm import tqdm
 
 from ..arguments import flag
+from ..bars import progress_bar
 from ..estimation.parallel.cluster import gathered
 from ..kernels.threads import thread_count
 
@@ -28,8 +29,7 @@ class Running(NamedTuple):
         return gathered(function, items, self.client, self.threads, label if self.progress else None)
 
     def bar(self, label: str, items: Iterable | None = None, **options: Any) -> tqdm:
-        """It appears after two seconds."""
-        return tqdm(items, label, delay=2, leave=False, disable=not self.progress, **options)
+        return progress_bar(label, self.progress, items, **options)
 
 
 ALONE = Running()  # for one of many jobs that run side by side

@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
+from ...bars import progress_bar
 from ...errors import DataError, ModelError
 from ...model.distributions import TimeToEvent
 from ...results.summary import worst_subjects
@@ -24,12 +24,8 @@ def sections(
     fit: Diagnosed, fitted: Fitted, progress: bool, labels: Labels | None = None
 ) -> Iterator[tuple[str, str]]:
     """Headings with their HTML. A diagnostic that this model cannot give is replaced by the reason."""
-    for heading, make in tqdm(
-        _contents(fit, fitted, labels or Labels(), progress),
-        "report",
-        delay=2,
-        leave=False,
-        disable=not progress,
+    for heading, make in progress_bar(
+        "report", progress, _contents(fit, fitted, labels or Labels(), progress)
     ):
         try:
             made = make()

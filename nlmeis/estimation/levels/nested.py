@@ -97,7 +97,8 @@ class Nested(Likelihood):
         level, study = self.level, self.study
         start = level.inner(self.start, level.above.coordinates.sds(self.start)[level.effects])
         workers: Any = GivenWorkers(self.workers, level.at(x, z))
-        return Likelihood(Study(level.below, study.cohorts, study.censoring), workers, start, self.deadline)
+        below = Study(level.below, study.cohorts, study.censoring)
+        return Likelihood(below, workers, start, self.deadline, watch=self.watch)
 
     def below(self, frozen: F) -> F:
         return replace(frozen, x=self.level.inner(frozen.x))

@@ -1,5 +1,6 @@
 """A study's likelihood under a frozen plan: the one way in which every method reaches the integrals."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -63,6 +64,7 @@ class Likelihood:
     deadline: float = inf
     penalty: Penalty | None = None  # a prior, which the objective adds to the log likelihood
     earlier: np.ndarray | None = None  # another call's proposals, as `carrying` has them
+    watch: Callable[[], object] | None = None  # called before each pass over the subjects
 
     @cached_property
     def typical(self) -> np.ndarray:
@@ -83,6 +85,8 @@ class Likelihood:
     def _map(self, step: Step, plans: Any, *args: Any) -> tuple[Any, list[Any]]:
         if monotonic() > self.deadline:
             raise OutOfTime
+        if self.watch:
+            self.watch()
         return self.workers.map(step, plans, *args)
 
     def located(

@@ -11,8 +11,7 @@ from itertools import cycle, zip_longest
 from typing import Any, TypeVar
 from uuid import uuid4
 
-from tqdm import tqdm
-
+from ...bars import progress_bar
 from ...binding.cohort import Cohort, Undefined
 from ...errors import ModelError
 from ...kernels.threads import in_threads, thread_count
@@ -40,7 +39,7 @@ def gathered(
     `progress` labels a bar that appears if the work takes long.
     """
     items = list(items)
-    with tqdm(desc=progress, total=len(items), delay=2.0, leave=False, disable=not progress) as bar:
+    with progress_bar(progress, bool(progress), total=len(items)) as bar:
 
         def counted(item: T) -> R:
             result = function(item)
