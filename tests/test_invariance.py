@@ -142,7 +142,7 @@ def test_the_coding_of_a_study_changes_no_posterior():
 )
 def test_the_coding_of_a_study_changes_no_step_among_covariates(name):
     fits = (with_noise(fitted(name, coding=coding), 3) for coding in (PLAIN, ALL_AT_ONCE))
-    plain, coded = (fit.select_covariates(["X0", "X1", "X2"], 0.5, 0.3, forms="linear").runs for fit in fits)
+    plain, coded = (fit.select_covariates(["X0", "X1", "X2"], 0.6, 0.3, forms="linear").runs for fit in fits)
     errors = np.hypot(plain["mc_error"].max(), coded["mc_error"].max())
     plain, coded = (runs[runs["accepted"]][1:] for runs in (plain, coded))
     assert len(plain) and coded["change"].tolist() == plain["change"].tolist()

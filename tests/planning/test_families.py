@@ -18,7 +18,7 @@ def test_the_expected_errors_are_those_of_a_fit(name):
         return
     if name == "lagged":  # now and then a sample precedes the drug, and its log is not a number
         options["lloq"] = 0.01
-    found = fit.information(**options)
+    found = fit.information(prior=fit.prior or None, **options)
     # One study's observed information scatters around the expected one.
     ratios = np.log(found.bse / fit.bse).dropna()
     assert len(ratios) == len(found.bse) and abs(ratios.median()) < 0.15 and ratios.abs().max() < 0.7
