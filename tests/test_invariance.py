@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+import problems
 import pytest
 from families import FAMILIES, PLAIN, Coding, fitted, posterior, with_noise
 
@@ -123,6 +124,17 @@ def test_the_coding_of_a_study_changes_no_result(name):
     if found := moved(name, ALL_AT_ONCE):
         causes = {cause: moved(name, Coding(**change)) for cause, change in CHANGES.items()}
         pytest.fail(f"{found}\nOne change at a time: {causes}")
+
+
+@pytest.mark.parametrize("name", [*FAMILIES, "warfarin_pk"])
+def test_a_subject_s_result_does_not_depend_on_who_shares_its_cohort(name, monkeypatch):
+    """A cluster splits the subjects otherwise. Those of warfarin_pk have proposals of many components."""
+    fit = fitted(name) if name in FAMILIES else nl.Model.fit(*problems.load(name))
+    reading = FAMILIES[name].reading if name in FAMILIES else {}
+    together = fit.model.loglike(fit.data, fit.params, **reading)
+    monkeypatch.setattr("nlmeis.binding.study.COHORT_SIZE", 7)
+    apart = fit.model.loglike(fit.data, fit.params, **reading)
+    pd.testing.assert_frame_equal(apart.subjects, together.subjects, rtol=1e-5)
 
 
 def test_the_coding_of_a_study_changes_no_posterior():

@@ -127,10 +127,12 @@ def improved(
     # With many effects, slight skews add up, and a first trial is poor merely for lying at the mode.
     seeds = _seeds(cohort, plan, batch, weights, first, poor & (not first or dim <= _FEW), counts)
     new = _uncovered(cohort, plan, found, mixtures, *seeds)
-    if len(new.owner):
-        mixtures, stiffness = _grown(mixtures, stiffness, new)
-        poor[new.owner] = True
-    for _ in range((not first) + bool(len(new.owner))):
+    if len(new.owner):  # the others must stay as they are, or a result would depend on who shares a batch
+        grown, owner = np.unique(new.owner, return_inverse=True)
+        larger, stiffness[grown] = _grown(mixtures.take(grown), stiffness[grown], new._replace(owner=owner))
+        larger = larger.refit(every[: len(grown)], batch.z[grown], weights[grown], inertia, skews=True)
+        mixtures, poor[grown] = mixtures.replaced(grown, larger), True
+    if not first:
         mixtures = mixtures.refit(every, batch.z, weights, inertia, skews=True)
     return Improved(mixtures, stiffness, poor)
 

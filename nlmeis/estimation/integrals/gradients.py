@@ -35,8 +35,11 @@ def differentiate(
     """The value and its derivatives at the plan's position."""
     own, scorer = Round(cohort, plan, drawer, key, draws), Scorer(cohort, plan, request)
     chain, differences = request.chain(cohort, request.chart), scorer.differences
-    trial = plan.weights if request.mends and own.draws.max() <= drawer.most_at_once else None
-    allowed = np.where(plan.ridged, np.inf, np.inf if trial is None else trial.unevenness + _WORSE)
+    trial = plan.weights if request.mends else None
+    at_one_go = (own.draws <= drawer.most_at_once)[cohort.owner]
+    allowed = np.where(
+        plan.ridged | ~at_one_go, np.inf, np.inf if trial is None else trial.unevenness + _WORSE
+    )
     mended: dict[int, tuple[np.ndarray, Improved]] = {}
 
     def scored(batch: Batch) -> tuple[Weights, Scores, np.ndarray]:
@@ -93,7 +96,7 @@ def differentiate(
         plan, draws=own.draws, errors=(np.concatenate(subjects), parts), log_means=weights.log_mean
     )
     if trial is not None:  # these draws serve as the latest trial, unless that had more of the same proposal
-        latest = weights.draws >= trial.draws
+        latest = at_one_go & (weights.draws >= trial.draws)
         if mended:
             units, better = zip(*(mended[first] for first in sorted(mended)), strict=True)
             changed = np.isin(range(cohort.size), np.concatenate(units))
