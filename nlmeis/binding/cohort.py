@@ -49,6 +49,7 @@ class Cohort:
     effects: np.ndarray
     occasions: np.ndarray
     threads: int
+    share: float  # of the study's subjects
 
     @property
     def size(self) -> int:
@@ -129,7 +130,8 @@ class Cohort:
             with np.errstate(all="ignore"):  # draws far in the tails overflow as a matter of course
                 return function(part)
 
-        return in_threads(quietly, pieces(self.runner.cost[subjects] * draws + extra, memory), self.threads)
+        cost = self.runner.cost[subjects] * draws + extra
+        return in_threads(quietly, pieces(cost, memory, self.share), self.threads)
 
     def impossible(self, position: Position, subject: int, z: np.ndarray) -> Undefined:
         """Why a subject has no likelihood in any class, going by the points z (d, draws)."""

@@ -61,6 +61,7 @@ class Study:
                 {name: values[subjects] for name, values in design.constants.items()},
                 *design.layout(subjects[0]),
                 threads,
+                len(subjects) / len(order),
             )
             for group in np.split(order, changes)
             for subjects in np.array_split(group, -(-len(group) // size))

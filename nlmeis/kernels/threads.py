@@ -18,7 +18,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _SHORTEST, _LONGEST = 3e5, 5e7  # nanoseconds: worth a hand-over, and quick to interrupt
-_NUMBERS = 400_000  # of memory for one piece, so that it stays in the CPU's cache
+_NUMBERS = 1_600_000  # of memory for one piece, so that it stays in the CPU's last cache
 _worker = threading.local()
 
 
@@ -95,10 +95,13 @@ def in_threads(function: Callable[[T], R], items: Sequence[T], threads: int) -> 
         ended.set()
 
 
-def pieces(cost: np.ndarray, memory: np.ndarray | float) -> list[slice]:
-    """Runs of tasks, from each task's rough nanoseconds and the numbers that it holds in memory."""
+def pieces(cost: np.ndarray, memory: np.ndarray | float, share: float = 1.0) -> list[slice]:
+    """Runs of tasks, from each task's rough nanoseconds and the numbers that it holds in memory.
+
+    Tasks that are a `share` of a job get that share of its pieces, for each piece spends time under the GIL.
+    """
     total = float(cost.sum())
-    wanted = 2 * int((total / _SHORTEST) ** 0.5 / 2) or 1
+    wanted = 2 * int((total * share / _SHORTEST) ** 0.5 / 2) or 1
     load = np.cumsum(np.maximum(cost * max(wanted / total, 1 / _LONGEST), memory / _NUMBERS))
     count = max(int(load[-1] + 0.99), 1)
     if count == 1:
