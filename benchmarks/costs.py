@@ -72,7 +72,7 @@ def threads():
 
     rows, shared = {}, cohort.in_threads
     for name, (model, data) in studies.items():
-        model.loglike(data[data.ID == data.ID.iloc[0]], draws=32)  # compiles
+        model.loglike(data[data.ID.iloc[0] == data.ID], draws=32)  # compiles
         seconds = {}
         for count, cohort.in_threads in ((2, shared), (1, clocked)):
             rounds.clear()
