@@ -7,6 +7,7 @@ The studies are simulated here. Seconds are CPU seconds on one thread, except in
 
 import sys
 import time
+from unittest.mock import patch
 
 import hard_problems
 import numpy as np
@@ -15,6 +16,7 @@ import problems
 import scale
 
 from nlmeis.binding import cohort
+from nlmeis.estimation.parallel import workers
 
 QUIET = {"threads": 1, "progress": False}
 
@@ -61,30 +63,35 @@ def threads():
     studies = {name: hard_problems.load(name) for name in ("neutropenia", "block")}
     studies |= {"oral_mm": problems.load("oral_mm"), "10,000 subjects": (model, table)}
 
-    def clocked(function, items, _):
-        results, seconds = [], []
+    def clocked(function, items, threads):
+        """One item after another. What a worker would do on its own stays part of its item."""
+        if threads == 1 or len(items) < 2:
+            return [function(item) for item in items]
+        results, seconds, before = [], [], len(rounds)
         for item in items:
             began = time.perf_counter()
             results.append(function(item))
             seconds.append(time.perf_counter() - began)
-        rounds.append(seconds)
+        rounds[before:] = [seconds]
         return results
 
-    rows, shared = {}, cohort.in_threads
+    def timed(model, data, threads):
+        began = time.perf_counter()
+        model.fit(data, threads=threads, progress=False)
+        return time.perf_counter() - began
+
+    rows = {}
     for name, (model, data) in studies.items():
         model.loglike(data[data.ID.iloc[0] == data.ID], draws=32)  # compiles
-        seconds = {}
-        for count, cohort.in_threads in ((2, shared), (1, clocked)):
-            rounds.clear()
-            began = time.perf_counter()
-            model.fit(data, threads=count, progress=False)
-            seconds[count] = time.perf_counter() - began
-        cohort.in_threads, serial = shared, seconds[1] - sum(map(sum, rounds))
-        rows[name] = {"seconds": seconds[1], "two threads": seconds[1] / seconds[2]}
-        rows[name]["serial %"] = 100 * serial / seconds[1]
+        alone = timed(model, data, 1)
+        rows[name] = {"seconds": alone, "two threads": alone / timed(model, data, 2)}
         for cores in (16, 64):
+            rounds.clear()
+            with patch.object(cohort, "in_threads", clocked), patch.object(workers, "in_threads", clocked):
+                whole = timed(model, data, cores)
+            serial = whole - sum(map(sum, rounds))
             least = serial + sum(max(sum(pieces) / cores, *pieces) for pieces in rounds)
-            rows[name][f"at best on {cores}"] = seconds[1] / least
+            rows[name] |= {"serial %": 100 * serial / whole, f"at best on {cores}": whole / least}
     return pd.DataFrame(rows).T.rename_axis("study")
 
 

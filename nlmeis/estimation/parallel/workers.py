@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from ...binding.cohort import Cohort, Undefined
-from ...kernels.threads import in_threads
+from ...kernels.threads import in_threads, pieces
 
 Step = Callable[..., tuple[Any, Any]]
+_USUAL_DRAWS = 1024  # a subject's evaluations of the model in one step
 
 
 def run_step(step: Step, cohort: Cohort, state: Any, *args: Any) -> tuple[Any, Any]:
@@ -24,14 +25,16 @@ class Workers:
 
     def __init__(self, cohorts: list[Cohort]) -> None:
         self.cohorts = cohorts
+        # The threads share out the cohorts, or each cohort's own pieces, whichever keeps more of them busy.
+        largest = max(cohorts, key=lambda cohort: cohort.share)
+        within = len(pieces(_USUAL_DRAWS * largest.runner.cost, 0.0, largest.share))
+        among = sum(cohort.share for cohort in cohorts) / largest.share
+        self._threads = largest.threads if among > min(within, 4 * largest.threads) else 1
 
     def map(self, step: Step, states: Any, *args: Any) -> tuple[Any, list[Any]]:
         """`step(cohort, state, *args)` for each cohort. `states` is None, or came from an earlier call."""
         pairs = list(zip(self.cohorts, states or [None] * len(self.cohorts), strict=True))
-        threads = self.cohorts[0].threads
-        # Few cohorts would leave threads idle, so then each spreads its own work instead.
-        outer = threads if len(pairs) >= 4 * threads else 1
-        done = in_threads(lambda pair: run_step(step, *pair, *args), pairs, outer)
+        done = in_threads(lambda pair: run_step(step, *pair, *args), pairs, self._threads)
         return [state for state, _ in done], [result for _, result in done]
 
 
