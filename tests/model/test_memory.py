@@ -95,7 +95,7 @@ def test_a_row_before_the_lag_passes_no_residual_on():
     cp = nl.compartments(cl=1, v=10, lag=1.5)
     design = pd.DataFrame({"ID": 1, "TIME": [0, 1, 2], "AMT": [100, 0, 0]})
     dv = nl.Model(nl.LogNormal(cp, SD, ar1=0.9)).simulate(design, replicates=2000).query("TIME == 2")["DV"]
-    assert stats.kstest(np.log(dv), "norm", (np.log(10) - 0.05, 0.5)).pvalue > 1e-4
+    assert stats.kstest(np.log(dv), stats.norm(np.log(10) - 0.05, 0.5).cdf).pvalue > 1e-4
 
 
 def test_residuals_account_for_the_correlation():

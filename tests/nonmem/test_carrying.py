@@ -76,7 +76,9 @@ def test_a_kept_residual_is_fitted_and_simulated():
 
     agrees(run, integrated(likelihood, 0.2, table))
     trials = run.model.simulate(run.data, replicates=4000, **run.options).query("ID == 2 and TIME == 5")
-    assert stats.kstest(trials["DV"], "norm", (4 * np.exp(-0.75), np.sqrt(0.2 + 1.16 * 0.3))).pvalue > 1e-4
+    assert (
+        stats.kstest(trials["DV"], stats.norm(4 * np.exp(-0.75), np.sqrt(0.2 + 1.16 * 0.3)).cdf).pvalue > 1e-4
+    )
 
 
 @pytest.mark.parametrize(

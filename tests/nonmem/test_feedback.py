@@ -22,7 +22,9 @@ def test_a_simulation_feeds_a_kept_dv_back(condition, table):
         assert loglike(each, method="laplace") == pytest.approx(integrated(likelihood, 0.2, scored), abs=1e-5)
         trials = each.model.simulate(each.data, replicates=4000, **each.options)
         second = trials.query("ID == 2 and TIME == 1.5")["DV"]
-        assert stats.kstest(second, "norm", (1.5 * 1.4, np.sqrt(1.4**2 * 0.2 + 1.16 * 0.3))).pvalue > 1e-4
+        assert (
+            stats.kstest(second, stats.norm(1.5 * 1.4, np.sqrt(1.4**2 * 0.2 + 1.16 * 0.3)).cdf).pvalue > 1e-4
+        )
 
 
 def test_a_dv_that_is_kept_from_unscored_rows_is_fitted_but_not_simulated():

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -69,6 +70,11 @@ def test_a_result_or_a_clear_error():
     assert any(simulated)  # or refusing everything would pass
 
 
+def test_a_lognormal_median_of_0_is_simulated_as_0_which_a_fit_refuses():
+    rows = [{"ID": 1, "TIME": time, "X": 1, "OCC": 1, "DVID": 0, "DV": 1, "MDV": 0} for time in (0, 3)]
+    assert is_simulated([nl.LogNormal(CP, 0.2)], rows, exact=False)
+
+
 def is_simulated(distributions, rows, exact):
     model = nl.Model(dict(enumerate(distributions)))
     table = pd.DataFrame(rows).assign(DVID=lambda t: t["DVID"] % len(distributions))
@@ -88,6 +94,15 @@ def is_simulated(distributions, rows, exact):
         return False
     for _, replicate in simulated.groupby("REPLICATE"):
         assert not np.isinf(replicate["DV"]).any() and replicate["DV"].notna().any()
-        with suppress(nl.ModelError):  # a replicate is always a valid table
+        on_log_scale = [key for key, each in enumerate(distributions) if isinstance(each, nl.LogNormal)]
+        zeros = replicate[
+            replicate["DVID"].isin(on_log_scale) & (replicate["DV"] == 0) & replicate["IPRED"].notna()
+        ]
+        if len(zeros):  # a median of 0, as before a lag, can be simulated but has no density
+            assert (zeros["IPRED"] == 0).all()
+            with pytest.raises(nl.DataError, match="DV must be positive"):
+                model.loglike(replicate, draws=64)
+            continue
+        with suppress(nl.ModelError):  # any other replicate is a valid table
             assert np.isfinite(model.loglike(replicate, draws=64).llf)
     return True
