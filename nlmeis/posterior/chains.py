@@ -1,8 +1,8 @@
 """Markov chains over the parameters and the subjects' effects, within one mode's region.
 
-A sweep interweaves four Metropolis steps. Each subject is offered fresh effects. The population moves while
-the individuals stay, which needs no model and suits effects that the data know well. Then all parameters move
-and carry the effects along, which suits the others. One sd also does so alone.
+A sweep interweaves Metropolis steps. Each subject is offered fresh effects, and some near its own. The
+population moves while the individuals stay, which needs no model and suits effects that the data know well.
+Then all parameters move and carry the effects along, which suits the others. One sd also does so alone.
 """
 
 from collections.abc import Iterator
@@ -18,6 +18,7 @@ from .target import NO_LIKELIHOOD, Target
 
 _ACCEPTED, _LONGEST = 0.27, 3.0  # the share of each kind of step that its length aims at, and a limit
 _STEPS = {"shifts": 6, "sds": 8, "correlations": 12}  # in a sweep, while the individuals stay
+_NUDGES = (1.2, 0.0), (0.0, 1.8)  # a stretch, then a step: the sizes that left a plateau soonest
 _WARM_UP = (10, 15, 22, 33, 50, 75, 110, 165, 250)  # sweeps, after each of which the base is fitted again
 _MIXED = 1.5  # the fewest effective draws of a chain, in the round that ends the warm-up
 _DRIFT = 4.5  # standard errors
@@ -70,6 +71,13 @@ class Chains:
     def _renew(self) -> None:
         new = self._fresh(self._u)
         self._take(new, self._accepts(new.log_weight - self._effects.log_weight))
+
+    def _nudge(self, stretch: float, step: float) -> None:
+        """A subject on a plateau of its likelihood outweighs every fresh draw, and must walk back."""
+        x = self._target.space.x(self._u)
+        new, log_hastings = self._individuals.nudged(x, self._effects, stretch, step, self._rng)
+        self._take(new, self._accepts(new.log_weight - self._effects.log_weight + log_hastings))
+        self.evaluations += len(x)
 
     def _move_population(self) -> dict[str, float]:
         """By random walks in each block of parameters. Gives the shares that were accepted."""
@@ -139,6 +147,8 @@ class Chains:
         """Yields the shares that each accepted."""
         for _ in progress_bar(label, self._progress, range(count)):
             self._renew()
+            for stretch, step in _NUDGES:
+                self._nudge(stretch, step)
             if "sds" in self._blocks:
                 self._move_sd()
             yield self._move_population() | {"carried": self._move_all()}

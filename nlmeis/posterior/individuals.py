@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..binding.cohort import Cohort
-from ..estimation.integrals.plan import Plan
+from ..estimation.integrals.plan import Plan, with_prior
 from .together import Together, carrier_of, origins
 
 
@@ -44,6 +44,28 @@ class Individuals:
             z = plan.proposals.points(np.arange(cohort.size), keys, len(x), len(x), False)
             at_anchor[:, own, : cohort.dim] = z.transpose(2, 0, 1)
         return self.carried(x, at_anchor)
+
+    def nudged(
+        self, x: np.ndarray, effects: Effects, stretch: float, step: float, rng: np.random.Generator
+    ) -> tuple[Effects, np.ndarray]:
+        """Effects near these, and the log of Hastings's factor for the ratio of their weights.
+
+        A subject's distance from its mode is stretched, and it takes a step in the shape of its posterior.
+        Both are random, with these sizes over the root of its dimension. Their opposites lead back.
+        """
+        at_anchor, log_hastings = effects.at_anchor.copy(), np.zeros(effects.log_weight.shape)
+        for cohort, plan, own in self._parts:
+            old, mode, dim = effects.at_anchor[:, own, : cohort.dim], plan.modes.point, cohort.dim
+            ratio = np.exp(stretch / dim**0.5 * rng.standard_normal((len(x), cohort.size, 1)))
+            shape = np.linalg.inv(np.linalg.cholesky(with_prior(plan.stiffness)))
+            steps = np.einsum("cua,uab->cub", rng.standard_normal(old.shape), shape)
+            at_anchor[:, own, :dim] = new = mode + ratio * (old - mode) + step * np.sqrt(ratio / dim) * steps
+            before, after = (
+                plan.proposals.log_density(np.arange(cohort.size), z.transpose(1, 2, 0).copy()).T
+                for z in (old, new)
+            )
+            log_hastings[:, own] = after - before + dim * np.log(ratio[..., 0])
+        return self.carried(x, at_anchor), log_hastings
 
     def carried(self, x: np.ndarray, at_anchor: np.ndarray) -> Effects:
         found = self._empty(len(x))._replace(at_anchor=at_anchor.copy())

@@ -11,6 +11,7 @@ import nlmeis as nl
 from nlmeis.estimation.estimate import Problem
 from nlmeis.estimation.settings import Settings
 from nlmeis.posterior import chains, regions, sample
+from nlmeis.posterior.individuals import Individuals
 from nlmeis.posterior.space import Space
 from nlmeis.posterior.target import Target
 from nlmeis.sampling.bridge import bridged
@@ -187,6 +188,24 @@ def test_chains_return_from_an_sd_near_0(chained, monkeypatch):
     posterior = model.posterior(data, prior, 400)
     assert_chained(posterior, exact)
     assert (posterior.draws["sd_b0"] < 1e-9).mean() < 0.02
+
+
+def test_nudges_alone_bring_subjects_from_afar_to_their_posteriors():
+    """Each of two effects has a sample with an error of its own size, so its posterior is N(y / 2, 1 / 2)."""
+    mean = nl.effect("a", 1.0) * nl.column("X") + nl.effect("b", 1.0) * (1 - nl.column("X"))
+    model, data = nl.Model(nl.Normal(mean, 1.0)), PLAIN.assign(ID=np.arange(8) // 2, X=[1, 0] * 4)
+    problem = Problem(model.spec, data, model.spec.values(), sample.for_sampling(Settings()), 1)
+    space = Space.of_problem(problem, problem.design.coordinates.free)
+    part, x = SkewedT.plain(space.of(model.spec.values()), np.eye(2)), np.tile(problem.x, (1000, 1))
+    individuals = Individuals(anchor := Target(problem, space, part, None, 1, None).estimator(part))
+    effects, rng = individuals.carried(x, np.full((len(x), 4, 2), 30.0)), np.random.default_rng(0)
+    for stretch, step in chains._NUDGES * 60:
+        new, log_hastings = individuals.nudged(x, effects, stretch, step, rng)
+        moves = new.log_weight - effects.log_weight + log_hastings > np.log(rng.random(log_hastings.shape))
+        for mine, other in zip(effects, new, strict=True):
+            mine[moves] = other[moves]
+    z = (effects.shifted - Y.reshape(4, 2)[anchor.cohorts[0].subjects] / 2) * 2**0.5
+    assert abs(z.mean()) < 4 / z.size**0.5 and abs(z.var() - 1) < 4 * (2 / z.size) ** 0.5
 
 
 def test_chains_that_stop_at_a_wall_say_so(chained):
