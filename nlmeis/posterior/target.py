@@ -1,6 +1,7 @@
 """Prior times an unbiased estimate of the likelihood, at any points, on threads or a cluster."""
 
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -57,6 +58,12 @@ class Target:
         self.costs = np.concatenate([(c.runner.cost + 15 * c.dim + 20) * c.roles.classes for c in cohorts])
         self.draws = np.ones(len(self.costs), int)
         self.allot(np.zeros(len(self.costs)), self._anchors[0][1])
+
+    def apart(self) -> "Target":
+        """A copy for a task: it computes where it is, and keeps its new anchors to itself."""
+        other = copy(self)
+        other.client, other._anchors = None, list(self._anchors)
+        return other
 
     @property
     def moving(self) -> np.ndarray:

@@ -215,13 +215,28 @@ def test_chains_that_stop_at_a_wall_say_so(chained):
         assert not model.posterior(data, prior, 100).reliable
 
 
-def test_chains_say_that_they_leave_a_client_idle(chained):
-    from distributed import Client
+def test_chains_run_on_a_client_and_give_the_same_draws(chained, monkeypatch):
+    from distributed import Client, get_worker
 
-    model, data, prior, _ = posteriors.binary()
-    with Client(processes=False, n_workers=1, dashboard_address="127.0.0.1:0") as client:
-        posterior = model.posterior(data, prior, 100, client=client)
-    assert posterior.reliable and "not on the client" in posterior.summary()
+    model = nl.Model(nl.Normal(nl.param("root", 1.0) ** 2 + nl.effect("own"), 0.5))  # with two modes
+    prior, extend, workers = (
+        {"root": stats.norm(0.4, 1), "sd_own": stats.halfnorm()},
+        chains.Chains.extend,
+        [],
+    )
+    local = model.posterior(PLAIN, prior, 1500, threads=1)
+
+    def on_a_worker(self, sweeps):
+        workers.append(get_worker().address)
+        extend(self, sweeps)
+
+    monkeypatch.setattr(chains.Chains, "extend", on_a_worker)
+    with Client(
+        processes=False, n_workers=2, threads_per_worker=1, dashboard_address="127.0.0.1:0"
+    ) as client:
+        remote = model.posterior(PLAIN, prior, 1500, client=client)
+    pd.testing.assert_frame_equal(remote.draws, local.draws)
+    assert remote.log_evidence == local.log_evidence and len(workers) > 2
 
 
 def test_chains_are_exact_for_a_block_beside_occasions(chained):
