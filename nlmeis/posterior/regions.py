@@ -1,13 +1,10 @@
 """The posterior from chains: each mode's region has its own, and counts by its share of the evidence."""
 
-from functools import partial
 from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
-from ..estimation.parallel.cluster import gathered
-from ..kernels.threads import without_blas_threads
 from ..sampling.bridge import bridged
 from ..sampling.resampling import resample
 from ..sampling.skewed import SkewedMixture, relative
@@ -33,38 +30,23 @@ class _Tally(NamedTuple):
 
 
 def by_chains(target: Target, modes: SkewedMixture, wanted: int, seed: int, progress: bool) -> Drawn:
-    """Longer and longer chains, in whichever region's are too short, until no error is too large.
-
-    Each step waits for the one before, so a client's task is a whole stretch of one region's chains.
-    """
-    client, local = target.client, target.client is None
-    run = partial(gathered, client=client, threads=1, progress="chains" if progress and not local else None)
-    regions = run(partial(_started, target.apart(), modes, seed, progress and local), range(len(modes.parts)))
+    """Longer and longer chains, in whichever region's are too short, until no error is too large."""
+    regions = []
+    for label, share in enumerate(modes.shares):
+        count = _CHAINS if share > _MINOR else _FEW_CHAINS
+        regions.append(chains := Chains(target, modes, label, count, stream(seed, "chains", label), progress))
+        chains.extend(_FIRST_SWEEPS)
     while True:
         drawn, shares, shortfalls = _tally(target, regions, wanted, stream(seed, "rows"))
         if shortfalls.max() <= 1 or drawn.evaluations > _EFFORT * max(wanted, 400):
             break
-        k = shortfalls.argmax()
-        sweeps = int(len(regions[k].points) * np.clip(0.7 * (shortfalls[k] - 1), 0.1, 1.0)) + 1
-        (regions[k],) = run(partial(_extended, sweeps), [regions[k]])
+        chains = regions[shortfalls.argmax()]
+        chains.extend(int(len(chains.points) * np.clip(0.7 * (shortfalls.max() - 1), 0.1, 1.0)) + 1)
     failed = shares @ [own.failed() for own in regions]
     problems, matter = drawn.problems + failures(failed), compress(regions, shares > _SLIGHT)
     if names := sorted({name for own in matter for name in own.hemmed_in()}):
         problems.append(f"the chains could not reach all likely values of {', '.join(names)}")
     return drawn._replace(problems=problems)
-
-
-def _started(target: Target, modes: SkewedMixture, seed: int, progress: bool, label: int) -> Chains:
-    count = _CHAINS if modes.shares[label] > _MINOR else _FEW_CHAINS
-    with np.errstate(all="ignore"), without_blas_threads():
-        chains = Chains(target.apart(), modes, label, count, stream(seed, "chains", label), progress)
-    return _extended(_FIRST_SWEEPS, chains)
-
-
-def _extended(sweeps: int, chains: Chains) -> Chains:
-    with np.errstate(all="ignore"), without_blas_threads():
-        chains.extend(sweeps)
-    return chains
 
 
 def _tally(target: Target, regions: list[Chains], wanted: int, key: int) -> _Tally:

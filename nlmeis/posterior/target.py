@@ -59,10 +59,10 @@ class Target:
         self.draws = np.ones(len(self.costs), int)
         self.allot(np.zeros(len(self.costs)), self._anchors[0][1])
 
-    def apart(self) -> "Target":
-        """A copy for a task: it computes where it is, and keeps its new anchors to itself."""
+    def portable(self) -> "Target":
+        """A copy that a client's task can take along."""
         other = copy(self)
-        other.client, other._anchors = None, list(self._anchors)
+        other.client = None
         return other
 
     @property

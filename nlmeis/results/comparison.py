@@ -11,6 +11,8 @@ import pandas as pd
 from ..arguments import whole_number
 from ..errors import ModelError
 from ..estimation.evaluation import Evaluation
+from ..estimation.parallel.cluster import shard_count
+from ..kernels.threads import thread_count
 from ..sampling.streams import stream
 from .deviances import Contest, Deviance, deviance, finer, settle
 from .evidence import by_evidence
@@ -71,6 +73,10 @@ def compare(
     >>> list(table.columns)
     ['exact', 'focei']
     """
+    # Both refuse a fit that was labelled with the option's name, and would be left out.
+    thread_count(threads)
+    if client is not None:
+        shard_count(client)
     if any(isinstance(fit, PosteriorResults) for fit in (*fits, *named.values())):
         return _of_posteriors(fits, named, subjects)
     labelled = labelled_fits(fits, named)

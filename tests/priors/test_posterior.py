@@ -10,7 +10,7 @@ from scipy import special, stats
 import nlmeis as nl
 from nlmeis.estimation.estimate import Problem
 from nlmeis.estimation.settings import Settings
-from nlmeis.posterior import chains, regions, sample
+from nlmeis.posterior import chains, regions, sample, walkers
 from nlmeis.posterior.individuals import Individuals
 from nlmeis.posterior.space import Space
 from nlmeis.posterior.target import Target
@@ -181,8 +181,9 @@ def test_chains_return_from_an_sd_near_0(chained, monkeypatch):
 
     def ending_near_0(self):
         warm_up(self)
-        self._u[::4, self._blocks["sds"]] = -30.0
-        self._effects = self._fresh(self._u)
+        own = self._walkers
+        own.u[::4, own._blocks["sds"]] = -30.0
+        own._effects = own._fresh(own.u)
 
     monkeypatch.setattr(chains.Chains, "_warm_up", ending_near_0)
     posterior = model.posterior(data, prior, 400)
@@ -199,7 +200,7 @@ def test_nudges_alone_bring_subjects_from_afar_to_their_posteriors():
     part, x = SkewedT.plain(space.of(model.spec.values()), np.eye(2)), np.tile(problem.x, (1000, 1))
     individuals = Individuals(anchor := Target(problem, space, part, None, 1, None).estimator(part))
     effects, rng = individuals.carried(x, np.full((len(x), 4, 2), 30.0)), np.random.default_rng(0)
-    for stretch, step in chains._NUDGES * 60:
+    for stretch, step in walkers._NUDGES * 60:
         new, log_hastings = individuals.nudged(x, effects, stretch, step, rng)
         moves = new.log_weight - effects.log_weight + log_hastings > np.log(rng.random(log_hastings.shape))
         for mine, other in zip(effects, new, strict=True):
@@ -215,28 +216,20 @@ def test_chains_that_stop_at_a_wall_say_so(chained):
         assert not model.posterior(data, prior, 100).reliable
 
 
-def test_chains_run_on_a_client_and_give_the_same_draws(chained, monkeypatch):
-    from distributed import Client, get_worker
+def test_chains_run_on_a_client_in_short_tasks_and_give_the_same_draws(chained):
+    from distributed import Client, get_task_stream
 
-    model = nl.Model(nl.Normal(nl.param("root", 1.0) ** 2 + nl.effect("own"), 0.5))  # with two modes
-    prior, extend, workers = (
-        {"root": stats.norm(0.4, 1), "sd_own": stats.halfnorm()},
-        chains.Chains.extend,
-        [],
-    )
-    local = model.posterior(PLAIN, prior, 1500, threads=1)
-
-    def on_a_worker(self, sweeps):
-        workers.append(get_worker().address)
-        extend(self, sweeps)
-
-    monkeypatch.setattr(chains.Chains, "extend", on_a_worker)
-    with Client(
-        processes=False, n_workers=2, threads_per_worker=1, dashboard_address="127.0.0.1:0"
-    ) as client:
-        remote = model.posterior(PLAIN, prior, 1500, client=client)
+    model, data, prior, _ = posteriors.binary()
+    local = model.posterior(data, prior, 400, threads=1)
+    with (
+        Client(processes=False, n_workers=2, threads_per_worker=1, dashboard_address="127.0.0.1:0") as client,
+        get_task_stream(client) as tasks,
+    ):
+        remote = model.posterior(data, prior, 400, client=client)
     pd.testing.assert_frame_equal(remote.draws, local.draws)
-    assert remote.log_evidence == local.log_evidence and len(workers) > 2
+    assert remote.log_evidence == local.log_evidence
+    swept = [task for task in tasks.data if task["type"] and "tuple" in task["typename"]]
+    assert len(swept) >= (sum(chains._WARM_UP[:4]) + regions._FIRST_SWEEPS) / chains._TASK
 
 
 def test_chains_are_exact_for_a_block_beside_occasions(chained):

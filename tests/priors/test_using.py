@@ -131,3 +131,9 @@ def test_a_posterior_that_no_proposal_fits_says_so():
 def test_what_cannot_be_sampled_is_refused(prior, options, message):
     with pytest.raises(nl.ModelError, match=message):
         MODEL.posterior(DATA, prior, **options)
+
+
+@pytest.mark.parametrize("option", ["client", "threads", "subjects"])
+def test_a_label_that_is_an_options_name_is_refused(posterior, option):
+    with pytest.raises(nl.ModelError, match=option):
+        nl.compare(first=posterior, **{option: posterior})

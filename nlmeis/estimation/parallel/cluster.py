@@ -53,7 +53,7 @@ def gathered(
 
         shared, name = _send(client, function, slots[0]), _name("item")
         futures = [
-            client.submit(_apply, shared, _packed(item), key=(name, number), **slot)
+            _submit(client, _apply, shared, _packed(item), key=(name, number), **slot)
             for number, (item, slot) in enumerate(zip(items, cycle(slots)))
         ]
         try:
@@ -109,7 +109,7 @@ class _Held:
 def _slots(client: Any) -> list[dict[str, Any]]:
     """For each thread of each worker, the options that start a task there. Workers take turns."""
     if not hasattr(client, "nthreads"):
-        raise ModelError(f"client must be a dask.distributed Client, not {client!r}.")
+        raise ModelError(f"client must be a dask.distributed Client, not a {type(client).__name__}.")
     turns = zip_longest(*([address] * threads for address, threads in sorted(client.nthreads().items())))
     slots: list[dict[str, Any]] = [
         {"workers": [address], "allow_other_workers": True} for turn in turns for address in turn if address
@@ -129,11 +129,15 @@ def _packed(value: Any) -> bytes:
 
 
 def _send(client: Any, value: Any, slot: dict[str, Any]) -> Any:
+    return _submit(client, _receive, _packed(value), key=_name("data"), **slot)
+
+
+def _submit(client: Any, *task: Any, **options: Any) -> Any:
     import dask
 
     # The warning advises scattering.
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
-        return client.submit(_receive, _packed(value), key=_name("data"), **slot)
+        return client.submit(*task, **options)
 
 
 def _receive(packed: bytes) -> _Held:
