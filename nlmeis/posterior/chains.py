@@ -7,11 +7,10 @@ import numpy as np
 
 from ..bars import progress_bar
 from ..estimation.parallel.cluster import gathered
-from ..kernels.threads import without_blas_threads
 from ..sampling.skewed import SkewedMixture, SkewedT
 from .individuals import Individuals
 from .target import Target
-from .walkers import Walkers
+from .walkers import Ends, Sweep, Walkers
 
 _WARM_UP = (10, 15, 22, 33, 50, 75, 110, 165, 250)  # sweeps, after each of which the base is fitted again
 _MIXED = 1.5  # the fewest effective draws of a chain, in the round that ends the warm-up
@@ -20,9 +19,6 @@ _FALL = 4.0  # of the log target, at least, to an sd beyond the chains' reach. A
 _SUBJECTS = 32  # for each draw of a subject in a likelihood for the evidence, whose noise grows with them
 _TASK = 20  # sweeps on a client: worth sending the walkers, and soon over after Ctrl-C
 
-Sweep = tuple[float, int]  # its inertia, and a subject's draws for the ends of the bridge after it, or 0
-Ends = tuple[np.ndarray, np.ndarray]
-
 
 class Chains:
     """They are warmed up as they are made."""
@@ -30,8 +26,10 @@ class Chains:
     def __init__(
         self, target: Target, modes: SkewedMixture, label: int, count: int, key: int, progress: bool
     ) -> None:
-        self._target, self._progress, self._far_end = target, progress, modes.parts[label]
-        self._walkers = Walkers(target.portable(), modes, label, count, key, self._anchored(self._far_end))
+        self._target, self._progress = target, progress
+        self._walkers = Walkers(
+            target.portable(), modes, label, count, key, self._anchored(modes.parts[label])
+        )
         self._warm_up()
         self._far_end = self._walkers.base  # of the bridge. One that was fitted to its draws would bias it
         self.points = np.empty((0, *self._walkers.u.shape))  # after each sweep
@@ -52,7 +50,7 @@ class Chains:
         size = 1 if client is None else _TASK
         with progress_bar(label, self._progress, total=len(sweeps)) as bar:
             for first in range(0, len(sweeps), size):
-                task = partial(_swept, sweeps[first : first + size], self._far_end)
+                task = partial(Walkers.run, sweeps=sweeps[first : first + size])
                 ((self._walkers, seen, found),) = gathered(task, [self._walkers], client)
                 points += seen
                 ends += found
@@ -63,7 +61,7 @@ class Chains:
         """Fit the base and the steps, until the chains mix within one round."""
         earlier = self._walkers.u[:0]
         for number, count in enumerate(_WARM_UP):
-            seen = self._run([(1 + number, 0)] * count, f"warm-up {number + 1}")[0]
+            seen = self._run([Sweep(1 + number)] * count, f"warm-up {number + 1}")[0]
             states = np.array(seen)[:, alive := self._walkers.alive()]
             sizes = _effective(states)
             self._walkers.learn(np.vstack([earlier, *states]), sizes, 2 * len(alive) * np.median(sizes))
@@ -81,8 +79,9 @@ class Chains:
             sizes, some = _effective(self.points), self.points[:: 1 + len(self.points) // _WARM_UP[-1]]
             self._walkers.learn(np.concatenate(some), sizes, self.points.shape[1] * np.median(sizes))
         draws = -(-len(self._target.draws) // _SUBJECTS)
+        bridge, every = (self._far_end, draws), 3 * draws
         plan = [
-            (len(_WARM_UP) + done / 10, draws * (not done or (done + 1) % (3 * draws) == 0))
+            Sweep(len(_WARM_UP) + done / 10, bridge if not done or (done + 1) % every == 0 else None)
             for done in range(len(self.points), len(self.points) + sweeps)
         ]
         points, ends = self._run(plan, "sampling")
@@ -122,19 +121,6 @@ class Chains:
         change = second.mean(axis=0) - first.mean(axis=0)
         errors = change.std(axis=0, ddof=1) / len(change) ** 0.5
         return not (np.abs(change.mean(axis=0)) <= _DRIFT * errors).all()
-
-
-def _swept(
-    sweeps: list[Sweep], far_end: SkewedT, walkers: Walkers
-) -> tuple[Walkers, list[np.ndarray], list[Ends]]:
-    points, ends = [], []
-    with np.errstate(all="ignore"), without_blas_threads():
-        for inertia, draws in sweeps:
-            walkers.sweep(inertia)
-            points.append(walkers.u.copy())
-            if draws:
-                ends.append(walkers.bridge_ends(far_end, draws))
-    return walkers, points, ends
 
 
 def _effective(states: np.ndarray) -> np.ndarray:

@@ -5,6 +5,8 @@ population moves while the individuals stay, which needs no model and suits effe
 Then all parameters move and carry the effects along, which suits the others. One sd also does so alone.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ..errors import ModelError
@@ -15,6 +17,13 @@ from .target import NO_LIKELIHOOD, Target
 _ACCEPTED, _LONGEST = 0.27, 3.0  # the share of each kind of step that its length aims at, and a limit
 _STEPS = {"shifts": 6, "sds": 8, "correlations": 12}  # in a sweep, while the individuals stay
 _NUDGES = (1.2, 0.0), (0.0, 1.8)  # a stretch, then a step: the sizes that left a plateau soonest
+
+Ends = tuple[np.ndarray, np.ndarray]
+
+
+class Sweep(NamedTuple):
+    inertia: float
+    bridge: tuple[SkewedT, int] | None = None  # a far end and a subject's draws, to take `Ends` after it
 
 
 class Walkers:
@@ -124,7 +133,18 @@ class Walkers:
         self.u[moves], self.evaluations = other[moves], self.evaluations + len(other)
         return moves.mean()
 
-    def sweep(self, inertia: float) -> None:
+    def run(self, sweeps: list[Sweep]) -> tuple["Walkers", list[np.ndarray], list[Ends]]:
+        """Gives itself, since a client's task moves a copy; the points after each sweep; and the ends."""
+        points, ends = [], []
+        with self._target.problem.naming_rows():
+            for inertia, bridge in sweeps:
+                self._sweep(inertia)
+                points.append(self.u.copy())
+                if bridge:
+                    ends.append(self._bridge_ends(*bridge))
+        return self, points, ends
+
+    def _sweep(self, inertia: float) -> None:
         """Every kind of step. Their lengths then learn from it, the less the larger `inertia` is."""
         self._renew()
         for stretch, step in _NUDGES:
@@ -154,7 +174,7 @@ class Walkers:
         effects = Effects(*(own[picks] for own in self._effects))
         self._effects = individuals.kept(self._target.space.x(self.u), effects)
 
-    def bridge_ends(self, far_end: SkewedT, draws: int) -> tuple[np.ndarray, np.ndarray]:
+    def _bridge_ends(self, far_end: SkewedT, draws: int) -> Ends:
         """The log ratios at the chains' points and at the far end's, from so many `draws` of a subject.
 
         A chain's own effects with fresh ones are distributed as if its weight had been the mean of all.

@@ -227,7 +227,7 @@ def test_chains_run_on_a_client_in_short_tasks_and_give_the_same_draws(chained):
     ):
         remote = model.posterior(data, prior, 400, client=client)
     pd.testing.assert_frame_equal(remote.draws, local.draws)
-    assert remote.log_evidence == local.log_evidence
+    assert remote.reliable and remote.log_evidence == local.log_evidence
     swept = [task for task in tasks.data if task["type"] and "tuple" in task["typename"]]
     assert len(swept) >= (sum(chains._WARM_UP[:4]) + regions._FIRST_SWEEPS) / chains._TASK
 
